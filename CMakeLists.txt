@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.24)
+project(feedline LANGUAGES CXX)
+
+option(FEEDLINE_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/bindings/*.cpp)
+nanobind_add_module(_native NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+set_target_properties(_native PROPERTIES COMPILE_WARNING_AS_ERROR ${FEEDLINE_WERROR})
+if(NOT MSVC)
+  target_compile_options(_native PRIVATE -Wall -Wextra)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION feedline)

@@ -1,0 +1,71 @@
+// How buffers cross between Python and the kernels, without a copy in either direction.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "../buffer.h"
+
+namespace nb = nanobind;
+
+namespace feedline {
+
+// A read-only view of any contiguous Python buffer, held for as long as the argument lives.
+template <class T>
+class Borrowed {
+ public:
+  Borrowed() = default;
+  explicit Borrowed(nb::handle source) {
+    if (!borrow(source)) throw nb::type_error("expected a contiguous buffer of the right type");
+  }
+  Borrowed(Borrowed&& other) noexcept : view_(std::exchange(other.view_, {})) {}
+  ~Borrowed() { PyBuffer_Release(&view_); }
+
+  bool borrow(nb::handle source) noexcept {
+    if (PyObject_GetBuffer(source.ptr(), &view_, PyBUF_SIMPLE) != 0) return PyErr_Clear(), false;
+    return sizeof(T) == 1 || view_.itemsize == sizeof(T);
+  }
+  std::span<const T> span() const {
+    return {static_cast<const T*>(view_.buf), view_.len / sizeof(T)};
+  }
+  Bytes bytes() const {
+    return {static_cast<const char*>(view_.buf), static_cast<size_t>(view_.len)};
+  }
+
+ private:
+  Py_buffer view_{};
+};
+
+using Data = const Borrowed<char>&;
+using Integers = const Borrowed<int64_t>&;
+
+template <class T>
+nb::object to_numpy(Buffer<T>& buffer) {
+  const size_t size = buffer.size();
+  T* data = buffer.release();
+  nb::capsule owner(data, [](void* memory) noexcept { std::free(memory); });
+  return nb::ndarray<nb::numpy, T>(data, {size}, owner).cast();
+}
+
+// (data, offsets)
+inline nb::tuple to_numpy(Packed& packed) {
+  return nb::make_tuple(to_numpy(packed.data), to_numpy(packed.offsets));
+}
+
+template <class Kernel>
+auto without_gil(Kernel kernel) {
+  nb::gil_scoped_release released;
+  return kernel();
+}
+
+void bind_formats(nb::module_& module);
+void bind_examples(nb::module_& module);
+void bind_strings(nb::module_& module);
+
+}  // namespace feedline
+
+template <class T>
+struct nanobind::detail::type_caster<feedline::Borrowed<T>> {
+  NB_TYPE_CASTER(feedline::Borrowed<T>, const_name("Buffer"))
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept { return value.borrow(source); }
+};

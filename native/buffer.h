@@ -1,0 +1,98 @@
+// The containers that kernels read and fill.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace feedline {
+
+using Bytes = std::string_view;
+using Offsets = std::span<const int64_t>;
+
+// A vector that never zeroes its memory and can give it away, so NumPy takes it without a copy.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
+  ~Buffer() { std::free(data_); }
+
+  size_t size() const { return size_; }
+  T* data() { return data_; }
+  T& operator[](size_t i) { return data_[i]; }
+  const T& operator[](size_t i) const { return data_[i]; }
+  std::span<const T> view() const { return {data_, size_}; }
+
+  void reserve(size_t capacity) {
+    if (capacity <= capacity_) return;
+    void* grown = std::realloc(data_, capacity * sizeof(T));
+    if (!grown) throw std::bad_alloc();
+    data_ = static_cast<T*>(grown);
+    capacity_ = capacity;
+  }
+  // Appends `count` uninitialised items and returns the first.
+  T* extend(size_t count) {
+    if (size_ + count > capacity_) [[unlikely]]
+      reserve(std::max({size_ + count, 2 * capacity_, size_t{16}}));
+    return data_ + std::exchange(size_, size_ + count);
+  }
+  void push(T item) { *extend(1) = item; }
+  void append(const void* items, size_t count) {
+    if (count) std::memcpy(extend(count), items, count * sizeof(T));
+  }
+  void truncate(size_t size) { size_ = size; }
+  // The caller frees the result, which is never null, with std::free.
+  T* release() {
+    reserve(1);
+    size_ = capacity_ = 0;
+    return std::exchange(data_, nullptr);
+  }
+
+ private:
+  T* data_ = nullptr;
+  size_t size_ = 0, capacity_ = 0;
+};
+
+// Pieces of one buffer: the records of a chunk, or the strings of an Arrow array.
+struct Spans {
+  Bytes data;
+  Offsets starts, ends;
+
+  static Spans packed(Bytes data, Offsets offsets) {
+    if (offsets.empty()) return {data, {}, {}};
+    return {data, offsets.first(offsets.size() - 1), offsets.subspan(1)};
+  }
+  size_t size() const { return std::min(starts.size(), ends.size()); }
+  Bytes operator[](size_t i) const { return data.substr(starts[i], ends[i] - starts[i]); }
+};
+
+// Strings in Arrow's large-string layout.
+struct Packed {
+  Buffer<uint8_t> data;
+  Buffer<int64_t> offsets;
+
+  Packed() { offsets.push(0); }
+  size_t size() const { return offsets.size() - 1; }
+  void push(Bytes text) {
+    data.append(text.data(), text.size());
+    offsets.push(data.size());
+  }
+  void truncate(size_t count) {
+    offsets.truncate(count + 1);
+    data.truncate(offsets[count]);
+  }
+};
+
+}  // namespace feedline
