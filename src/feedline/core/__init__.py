@@ -1,0 +1,1 @@
+"""The engine: columns, blocks, cursors and the run that moves them."""

@@ -1,0 +1,172 @@
+"""A block of rows, and the cursor that says how to start again at its first one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.columns import Column, Index
+from feedline.core.lists import concat
+from feedline.core.structure import Nest, iterate_rows, leaves, map_leaves
+
+Json: TypeAlias = Any
+Keys: TypeAlias = NDArray[np.uint64]
+
+
+class Cursor(NamedTuple):
+    """A position in an operator's output: restart at `point`, then discard `skip` elements.
+
+    A point is JSON that only its operator understands; None is the beginning. It holds the cursors
+    of the operator's inputs, and means the same at any block size.
+    """
+
+    point: Json = None
+    skip: int = 0
+
+    def advanced(self, count: int) -> Cursor:
+        return Cursor(self.point, self.skip + count)
+
+
+START = Cursor()
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    data: Nest  # columns, nested like an element
+    origins: Column  # packed (source, row) numbers, nested like the batches in `data`
+    cursor: Cursor = START
+    keys: Keys | None = None  # a random number that identifies each row, if the plan needs one
+    error: BaseException | None = None  # to be raised after these rows
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in leaves(self.data)) + self.origins.nbytes
+
+    @property
+    def end(self) -> Cursor:
+        return self.cursor.advanced(len(self))
+
+    def rows(self) -> Iterator[Any]:
+        return iterate_rows(self.data, len(self))
+
+    def map_columns(self, change: Callable[[Column], Column], keys: Keys | None) -> Block:
+        """Applies one rearrangement of rows to the data and the origins alike."""
+        return Block(map_leaves(change, self.data), change(self.origins), self.cursor, keys)
+
+    def slice(self, start: int, stop: int | None = None) -> Block:
+        end = len(self) if stop is None else min(stop, len(self))
+        if start == 0 and end == len(self):
+            return self
+        keys = None if self.keys is None else self.keys[start:end]
+        block = self.map_columns(lambda column: column.slice(start, end), keys)
+        block.cursor = self.cursor.advanced(start)
+        return block
+
+    def take(self, index: Index) -> Block:
+        keys = None if self.keys is None else self.keys[index]
+        return self.map_columns(lambda column: column.take(index), keys)
+
+    def copy(self) -> Block:
+        return self.with_data(map_leaves(lambda column: column.copy(), self.data))
+
+    def compact(self) -> Block:
+        """These rows in buffers of their own. A slice of strings would pickle its whole array."""
+        return self.take(np.arange(len(self)))
+
+    def with_data(self, data: Nest) -> Block:
+        return Block(data, self.origins, self.cursor, self.keys, self.error)
+
+    def at(self, point: Json, skip: int = 0) -> Block:
+        """These rows, as the output of an operator that restarts at `point`."""
+        return Block(self.data, self.origins, Cursor(point, skip), self.keys, self.error)
+
+    def failing_at(self, row: int, error: BaseException) -> Block:
+        return replace(self.slice(0, row), error=error)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """Consecutive blocks as one."""
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+    data = map_leaves(concat, *(block.data for block in blocks))
+    origins = concat(*(block.origins for block in blocks))
+    keys = [block.keys for block in blocks if block.keys is not None]
+    return Block(data, origins, first.cursor, np.concatenate(keys) if keys else None)
+
+
+def discard(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+    for block in blocks:
+        if count < len(block) or not count:
+            yield replace(block.slice(count), error=block.error) if count else block
+        elif block.error:
+            raise block.error
+        count = max(0, count - len(block))
+
+
+class Feed:
+    """Reads a stream of blocks in pieces of the caller's size, and knows its exact position."""
+
+    def __init__(self, blocks: Iterator[Block], cursor: Cursor = START) -> None:
+        self._blocks = blocks
+        self._block: Block | None = None
+        self._used = self._size = 0
+        self._start = cursor
+        self._error: Exception | None = None
+
+    @property
+    def cursor(self) -> Cursor:
+        return self._start.advanced(self._used)
+
+    def ready(self) -> int:
+        """How many rows the current block has left, reading on if none. 0 at an end or an error."""
+        if self._used == self._size and not self._error:
+            try:
+                self._block = next(self._blocks, None)
+            except Exception as error:  # It belongs to the next row, which may never be asked for.
+                self._block, self._error = None, error
+            if self._block is not None:
+                self._start, self._used, self._size = self._block.cursor, 0, len(self._block)
+        return self._size - self._used
+
+    def read(self, most: int) -> Block | None:
+        """The next rows, up to `most` and without a copy; None at the end."""
+        count = min(most, self.ready())
+        if self._error:
+            raise self._error
+        if self._block is None:
+            return None
+        self._used += count
+        return self._block.slice(self._used - count, self._used)
+
+    def pieces(self, count: int) -> Iterator[Block]:
+        """The next `count` rows, or as many as there are."""
+        while count and (piece := self.read(count)) is not None:
+            count -= len(piece)
+            yield piece
+
+
+class Backlog:
+    """Rows that an operator has read and not yet used, and the cursor of the oldest."""
+
+    def __init__(self) -> None:
+        self._blocks: list[Block] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self._blocks))
+
+    def add(self, block: Block) -> None:
+        self._blocks.append(block)
+
+    def rows(self) -> Block:
+        return join(self._blocks)
+
+    def drop(self, count: int) -> None:
+        self._blocks = list(discard(self._blocks, count))

@@ -1,0 +1,281 @@
+"""Columns whose rows all have one shape: numbers in NumPy, strings in Arrow buffers."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from feedline import _native
+
+Array: TypeAlias = NDArray[Any]
+Index: TypeAlias = NDArray[np.int64]
+Shape: TypeAlias = tuple[int, ...]
+
+TEXT, BYTES = np.dtypes.StringDType(), np.dtype(object)
+EXACT_IN_FLOAT64 = 2**53
+
+
+class Column(ABC):
+    """One field of many rows. Feedline never changes a column; operations give new ones."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype[Any]:
+        """The type that users receive."""
+
+    @property
+    @abstractmethod
+    def rank(self) -> int:
+        """The number of axes in one row."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Self: ...
+
+    @abstractmethod
+    def take(self, index: Index) -> Self: ...
+
+    @abstractmethod
+    def copy(self) -> Self:
+        """A column whose delivered arrays share no memory with this one's."""
+
+    @abstractmethod
+    def stacked(self) -> Any:
+        """All rows as users receive them: an array or a `Ragged`."""
+
+    def rows(self) -> Iterable[Any]:
+        """Each row as users receive it."""
+        return self.stacked()  # type: ignore[no-any-return]
+
+    def first_undeliverable(self) -> tuple[int, str] | None:
+        """The first row that has no value to give users, and what is wrong with it."""
+        return None
+
+
+@dataclass(slots=True, eq=False)
+class Numbers(Column):
+    values: Array
+    valid: NDArray[np.bool_] | None = None  # shaped like `values`; a missing float is also NaN
+    as_float: bool = False  # integers that users get as float64, to have NaN for the missing
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64) if self.as_float else self.values.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape[1:]
+
+    @property
+    def rank(self) -> int:
+        return self.values.ndim - 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def _apply(self, change: Any) -> Self:
+        valid = None if self.valid is None else change(self.valid)
+        return type(self)(change(self.values), valid, self.as_float)
+
+    def slice(self, start: int, stop: int) -> Self:
+        return self._apply(lambda array: array[start:stop])
+
+    def take(self, index: Index) -> Self:
+        return self._apply(lambda array: array.take(index, axis=0))
+
+    def copy(self) -> Self:
+        return self._apply(np.ndarray.copy)
+
+    def reshape(self, length: int, shape: Shape) -> Self:
+        return self._apply(lambda array: array.reshape(length, *shape))
+
+    def presence(self) -> NDArray[np.bool_]:
+        return np.ones(self.values.shape, bool) if self.valid is None else self.valid
+
+    def stacked(self) -> Array:
+        if not self.as_float:
+            return self.values
+        return np.where(self.presence(), self.values, np.nan)
+
+    def first_undeliverable(self) -> tuple[int, str] | None:
+        if self.as_float:
+            bad = (self.values > EXACT_IN_FLOAT64) | (self.values < -EXACT_IN_FLOAT64)
+            reason = (
+                "is float64 because it has missing values, which would round this integer; "
+                "pass defaults= to keep it int64"
+            )
+        elif self.valid is not None and self.values.dtype.kind in "iub":
+            bad = ~self.valid
+            reason = f"has no value, and {self.dtype} has no NaN; pass defaults= to the reader"
+        else:
+            return None
+        return (int(bad.argmax()) // math.prod(self.shape), reason) if bad.any() else None
+
+
+@dataclass(slots=True, eq=False)
+class Strings(Column):
+    flat: pa.Array  # large_string or large_binary, in row-major order; null where missing
+    length: int
+    shape: Shape = ()
+
+    @classmethod
+    def of(cls, array: pa.Array) -> Self:
+        return cls(array, len(array))
+
+    @classmethod
+    def from_buffers(cls, packed: tuple[Any, Index], text: bool, validity: Any = None) -> Self:
+        """Wraps (data, offsets) without a copy. Text is taken on trust to be UTF-8."""
+        data, offsets = packed
+        buffers = [None if b is None else pa.py_buffer(b) for b in (validity, offsets, data)]
+        kind = pa.large_string() if text else pa.large_binary()
+        return cls.of(pa.Array.from_buffers(kind, len(offsets) - 1, buffers))
+
+    @classmethod
+    def from_objects(cls, objects: Iterable[Any], text: bool = True) -> Self:
+        return cls.from_buffers(_native.pack_objects(objects, text), text)
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.flat.type == pa.large_string())
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return TEXT if self.is_text else BYTES
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        offsets = self.buffers()[1]
+        return int(offsets[-1] - offsets[0]) + offsets.nbytes
+
+    def buffers(self) -> tuple[Any, Index]:
+        """(data, offsets), without a copy."""
+        _, offsets, data = self.flat.buffers()
+        if not len(self.flat):
+            return b"", np.zeros(1, np.int64)
+        view = np.frombuffer(offsets, np.int64, len(self.flat) + 1, 8 * self.flat.offset)
+        return b"" if data is None else data, view
+
+    def slice(self, start: int, stop: int) -> Self:
+        width = math.prod(self.shape)
+        flat = self.flat.slice(start * width, (stop - start) * width)
+        return type(self)(flat, stop - start, self.shape)
+
+    def take(self, index: Index) -> Self:
+        width = math.prod(self.shape)
+        cells = index if width == 1 else (index[:, None] * width + np.arange(width)).ravel()
+        return type(self)(self.flat.take(arrow_view(cells)), len(index), self.shape)
+
+    def copy(self) -> Self:
+        return self  # Delivery builds new arrays.
+
+    def reshape(self, length: int, shape: Shape) -> Self:
+        return type(self)(self.flat, length, shape)
+
+    def presence(self) -> NDArray[np.bool_]:
+        return validity(self.flat).reshape(self.length, *self.shape)
+
+    def stacked(self) -> Array:
+        convert = _native.to_text_array if self.is_text else _native.to_bytes_array
+        return convert(*self.buffers()).reshape(self.length, *self.shape)
+
+
+Dense: TypeAlias = Numbers | Strings
+
+
+# PyArrow's own conversions import pandas where it is installed, which takes half a second.
+
+
+def arrow_view(values: Array, valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """A flat array of numbers or booleans as an Arrow array."""
+    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if valid is None else _bitmap(valid), data]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def numpy_view(array: pa.Array, dtype: Any) -> Array:
+    """The values of an Arrow array of numbers or booleans; arbitrary where they are null."""
+    if not len(array):
+        return np.zeros(0, dtype)
+    if np.dtype(dtype) == bool:
+        return _bits(array.buffers()[1], array)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def validity(array: pa.Array) -> NDArray[np.bool_]:
+    return _bits(array.buffers()[0], array) if array.null_count else np.ones(len(array), bool)
+
+
+def with_validity(strings: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
+    """A large string or binary array, null where `valid` is false."""
+    if valid.all():
+        return strings
+    column = Strings.of(strings)
+    masked = Strings.from_buffers(
+        column.buffers(), column.is_text, np.packbits(valid, bitorder="little")
+    )
+    return masked.flat.take(arrow_view(np.arange(len(valid))))  # This empties the null cells.
+
+
+def _bitmap(flags: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _bits(bitmap: pa.Buffer, array: pa.Array) -> NDArray[np.bool_]:
+    skipped, first = divmod(array.offset, 8)
+    packed = np.frombuffer(bitmap, np.uint8)[skipped:]
+    return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(bool)
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    return {"T": "str", "O": "bytes"}.get(dtype.kind, dtype.name)
+
+
+def resolve_dtype(dtype: Any) -> np.dtype[Any]:
+    """A user's name for a type as a NumPy dtype, with `str` as TEXT and `bytes` as BYTES."""
+    resolved = TEXT if dtype in ("string", "text") else np.dtype(dtype)
+    if resolved.kind in "UT":
+        return TEXT
+    if resolved.kind in "SO":
+        return BYTES
+    if resolved.kind not in "iufb":
+        raise TypeError(f"dtype must be a number type, bool, str or bytes, not {dtype!r}")
+    return resolved
+
+
+def offsets_of(lengths: Any) -> Index:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def expand_ranges(starts: Index, offsets: Index) -> Index:
+    """The indices of consecutive runs, where run i begins at starts[i] and fills offsets[i:i+2]."""
+    index: Index = np.repeat(starts - offsets[:-1], offsets[1:] - offsets[:-1])
+    index += np.arange(len(index))
+    return index

@@ -1,0 +1,75 @@
+"""Settings that change speed, memory and limits, but never a result."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+
+from feedline.core.errors import whole
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int = field(default_factory=_usable_cores)
+    block_rows: int | None = None
+    memory_limit: int = GIB
+    max_record_bytes: int = 256 * MIB
+    max_line_bytes: int = 64 * MIB
+    max_columns: int = 100_000
+    max_nesting: int = 64
+
+    @property
+    def block_bytes(self) -> int:
+        """The size that blocks aim for: a few per thread are in flight, well within the limit."""
+        return max(KIB, min(MIB, self.memory_limit // (64 * self.threads)))
+
+    def rows_per_block(self, row_bytes: float) -> int:
+        rows = max(1, int(self.block_bytes / max(row_bytes, 8)))
+        return min(rows, self.block_rows or rows)
+
+
+_current: ContextVar[Options | None] = ContextVar("feedline.options", default=None)
+
+
+def current_options() -> Options:
+    return _current.get() or Options()
+
+
+@contextmanager
+def options(
+    *,
+    threads: int | None = None,
+    block_rows: int | None = None,
+    memory_limit: int | None = None,
+    max_record_bytes: int | None = None,
+    max_line_bytes: int | None = None,
+    max_columns: int | None = None,
+    max_nesting: int | None = None,
+) -> Iterator[None]:
+    """Sets resources and limits for the iterations and writes that start inside the `with` block.
+
+    None of them changes which elements come, or their order.
+
+    Args:
+        threads: Worker threads. Default: one for each usable core.
+        block_rows: The most rows in a block. Default: as many as fill about 1 MiB.
+        memory_limit: Bytes that a shuffle may hold before it spills to disk. Read-ahead shrinks
+            to fit it. Default: 1 GiB.
+        max_record_bytes: The largest TFRecord record. Default: 256 MiB.
+        max_line_bytes: The longest line, CSV row or CoNLL sentence. Default: 64 MiB.
+        max_columns: The most columns or features in a file. Default: 100,000.
+        max_nesting: The deepest JSON value. Default: 64.
+    """
+    given = {name: whole(name, value, 1) for name, value in locals().items() if value is not None}
+    token = _current.set(replace(current_options(), **given))
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,77 @@
+"""Nested tuples and dicts. A list is an array and never structure, as in tf.data."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import optree
+
+from feedline.core.columns import Column
+
+Nest: TypeAlias = Any
+
+
+def _is_leaf(node: object) -> bool:
+    return not isinstance(node, dict | tuple)
+
+
+def map_leaves(fn: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
+    if _is_leaf(nest):
+        return fn(nest, *others)
+    return optree.tree_map(fn, nest, *others, is_leaf=_is_leaf, none_is_leaf=True)
+
+
+def leaves(nest: Nest) -> list[Any]:
+    return optree.tree_leaves(nest, is_leaf=_is_leaf, none_is_leaf=True)
+
+
+def map_named(fn: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
+    """Like `map_leaves`, with each leaf's name for messages as the first argument."""
+
+    def call(path: tuple[Any, ...], *values: Any) -> Any:
+        name = f"field {'.'.join(map(str, path))!r}" if path else "the element"
+        return fn(name, *values)
+
+    return optree.tree_map_with_path(call, nest, *others, is_leaf=_is_leaf, none_is_leaf=True)
+
+
+def spread(setting: Any, nest: Nest) -> Nest:
+    """A setting for each leaf of `nest`, from one for all or for some parts. The rest get None."""
+    if isinstance(nest, dict) and isinstance(setting, dict):
+        if unknown := [key for key in setting if key not in nest]:
+            raise ValueError(f"there is no field {unknown[0]!r}; the fields are {list(nest)}")
+        return {key: spread(setting.get(key), part) for key, part in nest.items()}
+    if isinstance(nest, tuple) and isinstance(setting, tuple):
+        if len(setting) != len(nest):
+            raise ValueError(f"{setting!r} does not fit elements of {len(nest)} parts")
+        return rebuild(nest, map(spread, setting, nest))
+    return map_leaves(lambda _: setting, nest)
+
+
+def rebuild(like: tuple[Any, ...], parts: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple, or a named tuple where `like` is one."""
+    return getattr(like, "_make", tuple)(parts)
+
+
+def iterate_rows(nest: Nest, length: int) -> Iterator[Any]:
+    """The elements that a nest of columns holds. Built of C iterators: no Python runs per row."""
+    if isinstance(nest, Column):
+        return iter(nest.rows())
+    parts = [iterate_rows(p, length) for p in (nest.values() if isinstance(nest, dict) else nest)]
+    rows = zip(*parts) if parts else repeat((), length)
+    if isinstance(nest, dict):
+        return map(dict, map(zip, repeat(tuple(nest)), rows))
+    return map(nest._make, rows) if hasattr(nest, "_make") else rows
+
+
+def transpose(elements: Sequence[Any], combine: Callable[[Sequence[Any]], Any]) -> Nest:
+    """Turns elements of one structure into that structure, with `combine` over each leaf."""
+    first = elements[0]
+    kinds = set(map(type, elements))
+    if not any(issubclass(kind, dict | tuple) for kind in kinds):
+        return combine(elements)
+    if len(kinds) > 1 or len(set(map(len, elements))) > 1:
+        raise TypeError("elements differ in structure")
+    if isinstance(first, dict):
+        return {key: transpose([element[key] for element in elements], combine) for key in first}
+    return rebuild(first, (transpose(part, combine) for part in zip(*elements)))
