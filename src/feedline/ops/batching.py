@@ -1,0 +1,149 @@
+"""Batches of a fixed number of rows, windows, and the way back to rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feedline.core.block import Backlog, Block, Feed, Json, discard, join
+from feedline.core.columns import Column, expand_ranges, offsets_of
+from feedline.core.lists import Lists, as_lists, densify
+from feedline.core.plan import Unary, scaled
+from feedline.core.random import mix
+from feedline.core.run import Run
+from feedline.core.structure import leaves, map_leaves, map_named
+from feedline.ops import collate
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(Unary):
+    """The restart point is the input's cursor."""
+
+    batch_size: int
+    drop_remainder: bool
+    assemble: collate.Collate = field(compare=False)
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        feed, size = Feed(run.open(self.input, point)), self.batch_size
+        # Whole batches are cut from a block without a copy; only one that straddles two is joined.
+        while pieces := list(feed.pieces(max(feed.ready() // size, 1) * size)):
+            rows = join(pieces)
+            if len(rows) < size and self.drop_remainder:
+                return
+            batches = self.assemble(run, rows, np.append(np.arange(0, len(rows), size), len(rows)))
+            if self.drop_remainder:
+                batches.origins = densify(batches.origins)
+            yield batches.at(rows.cursor)
+
+    def cardinality(self) -> int:
+        spare = 0 if self.drop_remainder else self.batch_size - 1
+        return scaled(self.input.cardinality(), lambda n: (n + spare) // self.batch_size)
+
+
+class PaddedBatch(Batch):
+    pass
+
+
+class RaggedBatch(Batch):
+    pass
+
+
+class Unbatch(Unary):
+    """The restart point is the input's cursor."""
+
+    @property
+    def count_follows_data(self) -> bool:  # type: ignore[override]
+        return not any(isinstance(op, Batch) for op in self.walk())
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        for block in run.open(self.input, point):
+            yield unbatch(run, block).at(block.cursor)
+
+
+class Rows(Unary):
+    """Undoes any batching, for the writers. It is never saved in a state."""
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        for block in run.open(self.input):
+            while block.origins.rank and not block.error:
+                block = unbatch(run, block)
+            if block.error:
+                raise block.error
+            yield block
+
+
+def unbatch(run: Run, block: Block) -> Block:
+    def split(name: str, column: Column) -> Lists:
+        if not column.rank:
+            raise TypeError(f"cannot unbatch {name}: it is a scalar, with no axis to split")
+        return as_lists(column)
+
+    data = map_named(split, block.data)
+    first, *others = leaves(data)
+    offsets, lengths = first.offsets, first.lengths
+    if differing := [
+        int((o.lengths != lengths).argmax()) for o in others if (o.offsets != offsets).any()
+    ]:
+        row = min(differing)
+        found = map_leaves(lambda column: int(column.lengths[row]), data)
+        rows = unbatch(run, block.slice(0, row))
+        rows.error = run.origins.error(f"cannot unbatch fields of lengths {found}", block, row)
+        return rows
+
+    rows = Block(map_leaves(lambda column: column.child, data), block.origins)
+    if block.origins.rank and np.array_equal((origins := as_lists(block.origins)).offsets, offsets):
+        rows.origins = origins.child
+        if block.keys is None:
+            return rows
+    owners = np.repeat(np.arange(len(block)), lengths)
+    within = np.arange(len(owners)) - offsets[owners]
+    if block.origins.rank:  # A batch whose size a map changed passes on its first origin.
+        intact = (origins.lengths == lengths)[owners]
+        rows.origins = origins.child.take(origins.offsets[owners] + within * intact)
+    else:
+        rows.origins = block.origins.take(owners)
+    rows.keys = None if block.keys is None else mix(block.keys[owners], within)
+    return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Unary):
+    """The restart point is the input's cursor at a window's first row."""
+
+    size: int
+    shift: int
+    stride: int
+    drop_remainder: bool
+
+    @property
+    def _span(self) -> int:
+        return (self.size - 1) * self.stride + 1
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        backlog, gap = Backlog(), 0
+        for block in run.open(self.input, point):
+            for kept in discard([block], gap):
+                backlog.add(kept)
+            gap = max(0, gap - len(block))
+            if count := len(range(0, len(backlog) - self._span + 1, self.shift)):
+                yield from self._windows(run, backlog.rows(), count)
+                gap = max(0, count * self.shift - len(backlog))
+                backlog.drop(count * self.shift)
+        if len(backlog) and not self.drop_remainder:
+            yield from self._windows(run, backlog.rows(), len(range(0, len(backlog), self.shift)))
+
+    def _windows(self, run: Run, rows: Block, count: int) -> Iterator[Block]:
+        step = max(1, run.rows_per_block(rows) // self.size)
+        for first in range(0, count, step):
+            starts = np.arange(first, min(first + step, count)) * self.shift
+            lengths = np.minimum((len(rows) - starts - 1) // self.stride + 1, self.size)
+            offsets = offsets_of(lengths)
+            within = expand_ranges(np.zeros_like(starts), offsets)
+            members = rows.take(np.repeat(starts, lengths) + within * self.stride)
+            windows = collate.dense(run, members, offsets)
+            windows.origins = rows.origins.take(starts[: len(windows)])
+            yield windows.at(rows.cursor.advanced(first * self.shift))
+
+    def cardinality(self) -> int:
+        short = self._span - 1 if self.drop_remainder else 0
+        return scaled(self.input.cardinality(), lambda n: len(range(0, n - short, self.shift)))

@@ -1,0 +1,176 @@
+"""Turning groups of rows into batches: dense, ragged or padded."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from feedline.core.block import Block
+from feedline.core.columns import Column, Dense, Index, Numbers, Strings, expand_ranges, offsets_of
+from feedline.core.lists import Lists, as_lists, concat
+from feedline.core.ragged import fill_value
+from feedline.core.run import Run
+from feedline.core.structure import Nest, leaves, map_named, rebuild, spread
+from feedline.core.values import to_column
+
+
+class Collate(Protocol):
+    def __call__(self, run: Run, rows: Block, offsets: Index) -> Block:
+        """The batches rows[offsets[i]:offsets[i + 1]], which cover all of `rows`."""
+
+
+def group(rows: Block, offsets: Index) -> Block:
+    keys = None if rows.keys is None else rows.keys[offsets[:-1]]
+    return rows.map_columns(lambda column: Lists(offsets, column), keys)
+
+
+def _unless_faulty(run: Run, rows: Block, batches: Block, faults: list[tuple[int, str]]) -> Block:
+    if not faults:
+        return batches
+    row, reason = min(faults)
+    before = cast(Lists, batches.origins).row_of(row)
+    return batches.failing_at(before, run.origins.error(reason, rows, row))
+
+
+def dense(run: Run, rows: Block, offsets: Index) -> Block:
+    faults: list[tuple[int, str]] = []
+
+    def check(name: str, batches: Lists) -> Column:
+        if not isinstance(batches.child, Lists):
+            return batches
+        elements = replace(batches.child, ragged=False)
+        level: Column = elements
+        bounds, starts = offsets, np.arange(len(elements) + 1)
+        while isinstance(level, Lists) and not level.ragged:
+            if pair := Lists(bounds, level).first_uneven():
+                one, other = (level.lengths[item] for item in pair)
+                reason = (
+                    f"{name} has length {other} here and {one} earlier in the batch; "
+                    "use padded_batch or ragged_batch for shapes that differ"
+                )
+                faults.append((int(starts.searchsorted(pair[1], "right")) - 1, reason))
+            bounds, starts, level = level.offsets[bounds], level.offsets[starts], level.child
+        return Lists(offsets, elements)
+
+    batches = group(rows, offsets)
+    return _unless_faulty(run, rows, batches.with_data(map_named(check, batches.data)), faults)
+
+
+def ragged(run: Run, rows: Block, offsets: Index) -> Block:
+    def mark(_: str, column: Column) -> Column:
+        return replace(column, ragged=True) if isinstance(column, Lists) else column
+
+    return group(rows.with_data(map_named(mark, rows.data)), offsets)
+
+
+@dataclass(frozen=True)
+class Padded:
+    shapes: Nest = None
+    values: Nest = None
+    mask: bool = False
+
+    def __call__(
+        self, run: Run, rows: Block, offsets: Index, longest: Index | None = None
+    ) -> Block:
+        """`longest` gives each batch's length for the axes that have none of their own."""
+        faults: list[tuple[int, str]] = []
+        # One length for everything means the fields that vary, where there are any.
+        varying = any(isinstance(column, Lists) for column in leaves(rows.data))
+        one_length = varying and isinstance(self.shapes, int)
+
+        def padded(name: str, column: Column, shape: Any, fill: Any) -> Any:
+            exempt = one_length and not isinstance(column, Lists)
+            sizes = _sizes(name, None if exempt else shape, column.rank)
+            if not isinstance(column, Lists) and not any(size is not None for size in sizes):
+                return Lists(offsets, column)
+            try:
+                result, too_long = pad(column, offsets, sizes, fill, longest)
+            except ValueError as error:
+                raise ValueError(f"cannot pad {name}: {error}; set its padding_values") from None
+            if too_long:
+                faults.append((too_long[0], f"{name} {too_long[1]}"))
+            if not self.mask:
+                return Lists(offsets, result)
+            inner = as_lists(column).offsets
+            ones = Lists(inner, Numbers(np.ones(inner[-1], bool)))
+            mask = pad(ones, offsets, sizes[:1], False, longest)[0]
+            return _Masked(Lists(offsets, result), Lists(offsets, mask))
+
+        shapes, fills = spread(self.shapes, rows.data), spread(self.values, rows.data)
+        data = _place_masks(map_named(padded, rows.data, shapes, fills))
+        return _unless_faulty(run, rows, group(rows, offsets).with_data(data), faults)
+
+
+@dataclass
+class _Masked:
+    values: Column
+    mask: Column
+
+
+def _place_masks(nest: Nest) -> Nest:
+    if isinstance(nest, _Masked):
+        return nest.values, nest.mask
+    if isinstance(nest, tuple):
+        return rebuild(nest, map(_place_masks, nest))
+    if not isinstance(nest, dict):
+        return nest
+    placed = {}
+    for key, part in nest.items():
+        if not isinstance(part, _Masked):
+            placed[key] = _place_masks(part)
+        elif f"{key}_mask" in nest:
+            raise ValueError(f"the mask of {key!r} would replace the field '{key}_mask'; rename it")
+        else:
+            placed[key], placed[f"{key}_mask"] = part.values, part.mask
+    return placed
+
+
+def _sizes(name: str, shape: Any, rank: int) -> list[int | None]:
+    if shape is None or isinstance(shape, int | np.integer):
+        shape = [shape, *[None] * rank][:rank]
+    if len(shape) != rank:
+        raise ValueError(f"padded_shapes gives {list(shape)} for {name}, which has rank {rank}")
+    return [None if size is None or size < 0 else int(size) for size in shape]
+
+
+def pad(
+    column: Column, bounds: Index, sizes: list[int | None], fill: Any, longest: Index | None = None
+) -> tuple[Column, tuple[int, str] | None]:
+    """Pads the rows of each batch to one shape. Also gives the first row that is too long."""
+    slots, places = bounds[1:] - bounds[:-1], np.arange(len(column))
+    starts, too_long, levels = np.arange(len(column) + 1), None, []
+    for axis, size in enumerate(sizes):
+        if isinstance(column, Dense) and all(n is None for n in sizes[axis:]):
+            break
+        lists = as_lists(column)
+        lengths = lists.lengths
+        widths = np.maximum.reduceat(np.append(lengths, 0), bounds[:-1]) * (
+            bounds[1:] > bounds[:-1]
+        )
+        if size is not None and (lengths > size).any() and not too_long:
+            item = int((lengths > size).argmax())
+            reason = f"has length {lengths[item]}, over the {size} to pad to; cut it in a map first"
+            too_long = int(starts.searchsorted(item, "right")) - 1, reason
+        if size is not None or (longest is not None and axis == 0):
+            widths = np.maximum(widths, longest if size is None else size)  # type: ignore[arg-type]
+        levels.append(offsets_of(np.repeat(widths, slots)))
+        places = expand_ranges(levels[-1][places], lists.offsets)
+        slots, column = slots * widths, lists.child
+        bounds, starts = lists.offsets[bounds], lists.offsets[starts]
+
+    result = _scatter(cast(Dense, column), places, int(slots.sum()), fill)
+    for offsets in reversed(levels):
+        result = Lists(offsets, result)
+    return result, too_long
+
+
+def _scatter(values: Dense, places: Index, size: int, fill: Any) -> Column:
+    filler = fill_value(fill, values.dtype)
+    if isinstance(values, Strings) or values.valid is not None or values.as_float:
+        index = np.full(size, len(values))
+        index[places] = np.arange(len(values))
+        extra = to_column(np.broadcast_to(filler, (1, *values.shape)))
+        return concat(values, extra).take(index)
+    padded = np.full((size, *values.shape), filler)
+    padded[places] = values.values
+    return Numbers(padded)

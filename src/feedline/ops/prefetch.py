@@ -1,0 +1,39 @@
+"""Running the pipeline so far on a thread of its own."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from feedline.core.block import Block, Cursor
+from feedline.core.parallel import ReadAhead
+from feedline.core.plan import RowWise
+from feedline.core.run import Run
+
+
+class _Producer:
+    def __init__(self, blocks: Iterator[Block]) -> None:
+        self.pool = ThreadPoolExecutor(1, thread_name_prefix="feedline-prefetch")
+        self._blocks, self._stopped = blocks, False
+
+    def __iter__(self) -> Iterator[Block]:
+        while not self._stopped and (block := next(self._blocks, None)) is not None:
+            yield block
+
+    def close(self) -> None:
+        self._stopped = True
+        with suppress(RuntimeError):  # The collector may call this on the thread itself.
+            self.pool.shutdown()
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch(RowWise):
+    transparent = True
+
+    buffer_size: int
+
+    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        producer = run.shared.hold(_Producer(run.open(self.input, cursor)), thread=True)
+        ahead = min(max(self.buffer_size, 2), 8)
+        with closing(producer):
+            yield from ReadAhead(producer.pool, lambda block: block, iter(producer), ahead)

@@ -1,0 +1,237 @@
+"""Batching by sequence length: buckets, a token budget, and packing."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.core.block import START, Backlog, Block, Cursor, Json, join
+from feedline.core.columns import Column, Index, Numbers, offsets_of
+from feedline.core.lists import Lists, as_lists
+from feedline.core.origins import first_origins
+from feedline.core.plan import Unary, code_fingerprint
+from feedline.core.random import mix
+from feedline.core.run import Run
+from feedline.core.structure import Nest, leaves, map_leaves, map_named, spread
+from feedline.ops import collate
+from feedline.ops.calls import Call, call_on
+
+Length: TypeAlias = Callable[..., Any] | str | int | None
+
+
+def _measured(run: Run, blocks: Iterator[Block], length: Length) -> Iterator[tuple[Block, Index]]:
+    """Blocks with each element's length: a function's result, a field's, or the longest field's."""
+    if callable(length):
+        for piece, lengths in call_on(run, Call(length), blocks):
+            if not isinstance(lengths, Numbers) or lengths.rank or lengths.dtype.kind not in "iu":
+                raise TypeError("the length function must return one integer")
+            yield piece, lengths.values.astype(np.int64)
+        return
+    for block in blocks:
+        columns = [
+            c for c in leaves(block.data if length is None else block.data[length]) if c.rank
+        ]
+        if not columns:
+            raise TypeError("the elements hold no sequence to measure; split the text first")
+        varying = [column for column in columns if isinstance(column, Lists)] or columns
+        yield block, np.max([as_lists(column).lengths for column in varying], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class BucketBySequenceLength(Unary):
+    """The restart point is [the cursor of the oldest waiting row, where each bucket's rows begin].
+
+    Positions count from that cursor. A bucket's rows before its position have been emitted.
+    """
+
+    count_follows_data = True
+
+    length: Length
+    boundaries: tuple[int, ...]
+    batch_sizes: tuple[int, ...]
+    pad_to_boundary: bool
+    drop_remainder: bool
+    padded: collate.Padded | None = field(compare=False)
+
+    def __post_init__(self) -> None:
+        if (np.diff(self.boundaries) <= 0).any():
+            raise ValueError(f"bucket_boundaries must rise, but they are {list(self.boundaries)}")
+        if len(self.batch_sizes) != len(self.boundaries) + 1:
+            raise ValueError("bucket_batch_sizes needs one more entry than bucket_boundaries")
+
+    def fingerprint(self) -> dict[str, Json]:
+        return {**super().fingerprint(), **code_fingerprint(self.length)}
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        here = point or (START, [0] * len(self.batch_sizes))
+        resumed = np.array(here[1])
+        marks: deque[tuple[int, Cursor]] = deque()  # where the blocks with waiting rows began
+        waiting: list[Block] = []
+        buckets = positions = np.zeros(0, np.int64)
+        end = 0
+        for block, lengths in _measured(run, run.open(self.input, here[0]), self.length):
+            marks.append((end, block.cursor))
+            bucket = np.searchsorted(self.boundaries, lengths, "right")
+            overlong = np.flatnonzero(bucket == len(self.boundaries))[: self.pad_to_boundary]
+            position = np.arange(end, end + (overlong[0] if len(overlong) else len(block)))
+            fresh = np.flatnonzero(position >= resumed[bucket[: len(position)]])
+            rows = join([*waiting, block.take(fresh)])
+            buckets, positions = (
+                np.append(buckets, bucket[fresh]),
+                np.append(positions, end + fresh),
+            )
+            end += len(block)
+
+            full, left = self._deal(buckets)
+            if full:
+                yield self._batches(run, rows, buckets, full).at(here)
+            if len(overlong):
+                reason = f"length {lengths[overlong[0]]} is past the last of bucket_boundaries"
+                raise run.origins.error(reason, block, int(overlong[0]))
+            waiting, buckets, positions = [rows.take(left)], buckets[left], positions[left]
+
+            starts = np.maximum(resumed, end)
+            np.minimum.at(starts, buckets, positions)
+            oldest = min(int(starts.min()), end)
+            while len(marks) > 1 and marks[1][0] <= oldest:
+                marks.popleft()
+            here = (marks[0][1].advanced(oldest - marks[0][0]), (starts - oldest).tolist())
+
+        if len(buckets) and not self.drop_remainder:
+            rest = [np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets)]
+            yield self._batches(run, waiting[0], buckets, rest).at(here)
+
+    def _deal(self, buckets: Index) -> tuple[list[Index], Index]:
+        """The full batches in the order that they fill, and the rows left waiting."""
+        full: list[Index] = []
+        left = []
+        for bucket, size in enumerate(self.batch_sizes):
+            members = np.flatnonzero(buckets == bucket)
+            used = len(members) - len(members) % size
+            full.extend(members[:used].reshape(-1, size))
+            left.append(members[used:])
+        return sorted(full, key=lambda members: members[-1]), np.sort(np.concatenate(left))
+
+    def _batches(self, run: Run, rows: Block, buckets: Index, members: list[Index]) -> Block:
+        chosen, offsets = rows.take(np.concatenate(members)), offsets_of(list(map(len, members)))
+        if self.padded is None:
+            return collate.ragged(run, chosen, offsets)
+        longest = None
+        if self.pad_to_boundary:
+            longest = np.array(self.boundaries)[buckets[[batch[0] for batch in members]]] - 1
+        return self.padded(run, chosen, offsets, longest)
+
+
+@dataclass(frozen=True, eq=False)
+class BatchByTokens(Unary):
+    """The restart point is the input's cursor at a batch's first row."""
+
+    count_follows_data = True
+
+    max_tokens: int
+    length: Length
+    padded: collate.Padded = field(compare=False)
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        backlog, lengths = Backlog(), np.zeros(0, np.int64)
+        for block, more in _measured(run, run.open(self.input, point), self.length):
+            backlog.add(block)
+            lengths, cuts = np.append(lengths, np.maximum(more, 1)), [0]
+            while (size := self._fitting(lengths[cuts[-1] :])) and cuts[-1] + size < len(lengths):
+                cuts.append(cuts[-1] + size)
+            rows = backlog.rows()
+            if cuts[-1]:
+                yield self.padded(run, rows.slice(0, cuts[-1]), np.array(cuts)).at(rows.cursor)
+            if not size:
+                reason = f"length {lengths[cuts[-1]]} is over max_tokens={self.max_tokens}"
+                raise run.origins.error(f"{reason}; cut it in a map first", rows, cuts[-1])
+            backlog.drop(cuts[-1])
+            lengths = lengths[cuts[-1] :]
+        if len(backlog):
+            rows = backlog.rows()
+            yield self.padded(run, rows, np.array([0, len(rows)])).at(rows.cursor)
+
+    def _fitting(self, lengths: Index) -> int:
+        longest = np.maximum.accumulate(lengths[: self.max_tokens // lengths[0]])
+        return int(
+            (longest * np.arange(1, len(longest) + 1)).searchsorted(self.max_tokens, "right")
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Unary):
+    """The restart point is [the input's cursor, the tokens of that row that are already out]."""
+
+    count_follows_data = True
+
+    length: int
+    split: bool
+    padding_values: Nest = field(compare=False)
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        cursor, used = point or (START, 0)
+        backlog = Backlog()
+        for block in run.settle(self._aligned(run, b) for b in run.open(self.input, cursor)):
+            backlog.add(block)
+            rows = backlog.rows()
+            ends, cuts = leaves(rows.data)[0].offsets, [used]
+            while (limit := cuts[-1] + self.length) < ends[-1]:
+                cut = limit if self.split else int(ends[ends.searchsorted(limit, "right") - 1])
+                if cut == cuts[-1]:
+                    break
+                cuts.append(cut)
+            if len(cuts) > 1:
+                yield self._packs(rows, np.array(cuts)).at((rows.cursor, used))
+            row = int(ends.searchsorted(cuts[-1], "right")) - 1
+            if limit < ends[-1]:
+                reason = f"length {ends[row + 1] - ends[row]} does not fit in {self.length}"
+                raise run.origins.error(f"{reason}; pass split=True to cut sequences", rows, row)
+            backlog.drop(row)
+            used = cuts[-1] - int(ends[row])
+        if len(backlog):
+            rows = backlog.rows()
+            cuts = [used, leaves(rows.data)[0].offsets[-1]]
+            yield self._packs(rows, np.array(cuts)).at((rows.cursor, used))
+
+    def _aligned(self, run: Run, block: Block) -> Block:
+        def sequences(name: str, column: Column) -> Lists:
+            if not column.rank:
+                raise TypeError(f"pack needs sequences, and {name} is a scalar; select the others")
+            return as_lists(column)
+
+        block = block.with_data(map_named(sequences, block.data))
+        lengths = np.array([column.lengths for column in leaves(block.data)])
+        if not (differ := (lengths != lengths[0]).any(axis=0)).any():
+            return block
+        row = int(differ.argmax())
+        reason = f"pack needs fields of one length, not {lengths[:, row].tolist()}"
+        return block.failing_at(row, run.origins.error(reason, block, row))
+
+    def _packs(self, rows: Block, cuts: Index) -> Block:
+        first, last, offsets = int(cuts[0]), int(cuts[-1]), cuts - cuts[0]
+        ends = leaves(rows.data)[0].offsets
+        begins = np.zeros(last - first, bool)  # the tokens that begin a segment
+        begins[ends[(ends >= first) & (ends < last)] - first] = begins[offsets[:-1]] = True
+        segment = np.cumsum(begins)
+        positions = np.arange(len(begins)) - np.flatnonzero(begins)[segment - 1]
+        segment -= np.repeat(segment[offsets[:-1]] - 1, np.diff(offsets))
+
+        def padded(tokens: Column, fill: Any = None) -> Column:
+            sizes = [self.length, *[None] * tokens.rank]
+            return collate.pad(Lists(offsets, tokens), np.arange(len(offsets)), sizes, fill)[0]
+
+        fills = spread(self.padding_values, rows.data)
+        data = map_leaves(
+            lambda c, fill: padded(c.child.slice(first, last), fill), rows.data, fills
+        )
+        extra = {"segment_ids": padded(Numbers(segment)), "positions": padded(Numbers(positions))}
+        if isinstance(data, dict) and (taken := data.keys() & extra):
+            raise ValueError(f"pack would replace the field {taken.pop()!r}; rename it")
+        owners = ends.searchsorted(cuts[:-1], "right") - 1
+        return Block(
+            data | extra if isinstance(data, dict) else (data, *extra.values()),
+            Numbers(first_origins(rows)[owners]),
+            keys=None if rows.keys is None else mix(rows.keys[owners], cuts[:-1] - ends[owners]),
+        )
