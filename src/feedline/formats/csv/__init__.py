@@ -1,0 +1,1 @@
+"""CSV: layouts, cell types, and reading and writing with them."""

@@ -1,0 +1,165 @@
+"""Converting text cells to numbers and booleans with Arrow's kernels, altering no value."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.core.columns import (
+    EXACT_IN_FLOAT64,
+    TEXT,
+    Array,
+    Dense,
+    Numbers,
+    Strings,
+    numpy_view,
+    validity,
+    with_validity,
+)
+from feedline.core.errors import excerpt
+from feedline.formats.scanning import NOT_UTF8, Faults, invalid_utf8
+
+INTEGER = r"[+-]?[0-9]+"
+DECIMAL = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+FLOAT = rf"{DECIMAL}|[+-]?(?i:nan|inf|infinity)"
+# Missing in a column of numbers or booleans. In a column of text they are text.
+MARKERS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N")
+
+
+@dataclass(frozen=True)
+class CellType:
+    dtype: np.dtype[Any]
+    inferred: bool = False  # then a cell that only fits by losing something is an error
+    as_float: bool = False
+    na_values: tuple[str, ...] = ()
+    markers: tuple[str, ...] = MARKERS
+    decimal: str = "."
+    thousands: str | None = None
+
+    def convert(self, cells: pa.Array) -> tuple[Dense, Faults]:
+        """Values for all cells, and what is wrong with the bad ones. Null cells are missing."""
+        if self.dtype.kind in "TO":
+            bad = invalid_utf8(cells) if self.dtype == TEXT else []
+            if self.na_values:
+                cells = _without(cells, among(trimmed(cells), self.na_values))
+            strings = Strings.of(cells if self.dtype == TEXT else cells.view(pa.large_binary()))
+            return strings, dict.fromkeys(bad, f"cannot be read: {NOT_UTF8}")
+
+        plain = self.decimal == "." and not self.thousands and not self.na_values
+        text, bad_form = cells, np.zeros(0, np.int64)
+        if not plain or (result := self._cast(text)) is None:
+            text = self._tidy(cells)
+            if (result := self._cast(text)) is None:
+                text, bad_form = self._well_formed(text)
+                result = self._cast(text)
+        assert result is not None
+        values = numpy_view(result, self._parsed_type)
+        valid = validity(result) if result.null_count else None
+        if valid is not None:
+            values = np.where(
+                valid, values, values.dtype.type(np.nan if self.dtype.kind == "f" else 0)
+            )
+        values, doubts = self._narrowed(values, text)
+        doubts |= dict.fromkeys(bad_form.tolist(), f"which is not {self._noun}")
+        faults = {i: f"has {excerpt(_text_of(cells, i))}, {why}" for i, why in doubts.items()}
+        return Numbers(
+            values if values.flags.writeable else values.copy(), valid, self.as_float
+        ), faults
+
+    @property
+    def _noun(self) -> str:
+        noun = {"f": "a number", "b": "true or false"}.get(self.dtype.kind, f"an {self.dtype}")
+        return noun + (" like the first rows" if self.inferred else "")
+
+    @property
+    def _parsed_type(self) -> np.dtype[Any]:
+        return np.dtype(np.float32) if self.dtype == np.float16 else self.dtype
+
+    def _cast(self, text: pa.Array) -> pa.Array | None:
+        try:
+            return text.cast(pa.from_numpy_dtype(self._parsed_type))
+        except pa.ArrowInvalid:
+            return None
+
+    def _tidy(self, cells: pa.Array) -> pa.Array:
+        text = trimmed(cells)
+        text = _without(text, among(text, self.markers + self.na_values))
+        if self.thousands:  # Only where it groups three digits: 1,5 is not 15.
+            mark, point = re.escape(self.thousands), re.escape(self.decimal)
+            grouped = pc.match_substring_regex(
+                text, rf"^[+-]?[0-9]{{1,3}}({mark}[0-9]{{3}})+({point}[0-9]*)?$"
+            )
+            text = pc.if_else(grouped, pc.replace_substring(text, self.thousands, ""), text)
+        if self.decimal != ".":
+            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), self.decimal, ".")
+        return text
+
+    def _well_formed(self, text: pa.Array) -> tuple[pa.Array, Any]:
+        """The text that will cast, and the positions of the rest."""
+        pattern = {"f": FLOAT, "b": "(?i:true|false)|[01]"}.get(self.dtype.kind, INTEGER)
+        good = matches(text, pattern)
+        if self.dtype.kind in "iu":
+            text = pc.replace_substring_regex(text, r"^\+|^-(0+)$", r"\1")
+            limits = np.iinfo(self.dtype)
+            long = matches(text, rf"-.*|[0-9]{{{len(str(limits.max))},}}") & good
+            for i in np.flatnonzero(long).tolist():
+                digits = _text_of(text, i)
+                good[i] = len(digits) < 400 and limits.min <= int(digits) <= limits.max
+        return _without(text, ~good), np.flatnonzero(validity(text) & ~good)
+
+    def _narrowed(self, values: Array, text: pa.Array) -> tuple[Array, Faults]:
+        """Finds the cells that Arrow accepted but changed."""
+        doubts: Faults = {}
+        if self.dtype.kind in "iu":
+            for i in _zero_led(text).tolist():
+                cell = _text_of(text, i)
+                if "x" in cell.lower():
+                    doubts[i] = f"which is not {self._noun}"
+                elif self.inferred:
+                    doubts[i] = "whose leading zero an integer would lose"
+        elif self.dtype.kind == "f" and len(values):
+            with np.errstate(over="ignore"):
+                values = values.astype(self.dtype, copy=False)
+            large = EXACT_IN_FLOAT64 if self.inferred else np.inf
+            if not -large < values.min() <= values.max() < large:
+                for i in np.flatnonzero(np.abs(values) >= large).tolist():
+                    cell, value = _text_of(text, i), float(values[i])
+                    if np.isinf(value) and re.fullmatch(DECIMAL, cell):
+                        doubts[i] = f"which is too large for {self.dtype}"
+                    elif re.fullmatch(INTEGER, cell) and int(cell) != value:
+                        doubts[i] = f"an integer that {self.dtype} would round"
+        return values, doubts
+
+
+def _zero_led(text: pa.Array) -> Any:
+    """The cells that start with a zero and go on, like 007 and 0x10."""
+    data, offsets = Strings.of(text).buffers()
+    longer = np.flatnonzero((offsets[1:] - offsets[:-1] > 1) & validity(text))
+    return longer[np.frombuffer(data, np.uint8)[offsets[longer]] == ord("0")]
+
+
+def _text_of(cells: pa.Array, index: int) -> str:
+    return str(cells[index].as_buffer().to_pybytes().decode(errors="replace"))
+
+
+def _flags(result: pa.Array) -> Array:
+    return numpy_view(result, bool) & validity(result)
+
+
+def _without(cells: pa.Array, dropped: Array) -> pa.Array:
+    return with_validity(cells, validity(cells) & ~dropped)
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    return pc.ascii_trim_whitespace(cells)
+
+
+def among(cells: pa.Array, values: tuple[str, ...]) -> Array:
+    return _flags(pc.is_in(cells, value_set=Strings.from_objects(values).flat))
+
+
+def matches(cells: pa.Array, pattern: str) -> Array:
+    return _flags(pc.match_substring_regex(cells, f"^({pattern})$"))

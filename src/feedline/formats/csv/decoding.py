@@ -1,0 +1,147 @@
+"""`decode_csv`: tf.io.decode_csv for lines that a program already holds."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.columns import Strings, resolve_dtype
+from feedline.core.errors import DataError, excerpt
+from feedline.core.values import to_column
+from feedline.formats.missing import filled
+
+_PLAIN_NUMBERS = re.compile(r"[-+0-9.eE ]+").fullmatch
+
+
+class _Field(NamedTuple):
+    dtype: np.dtype[Any]
+    default: Any  # None if the field is required
+    parse: Callable[[str], Any]  # the short path; it raises where it is not sure
+
+
+def decode_csv(
+    lines: Any,
+    record_defaults: Sequence[Any],
+    field_delim: str = ",",
+    use_quote_delim: bool = True,
+    na_value: str = "",
+    select_cols: Sequence[int] | None = None,
+) -> list[Any]:
+    """Parses one CSV line, or an array of them, as `tf.io.decode_csv` does. `read_csv` is faster.
+
+    Args:
+        lines: A string, or a list or array of strings.
+        record_defaults: For each column, the value of an empty field, which also sets the type:
+            `0.0` or `[0.0]` is float32, `0` int32 and `""` text. An empty array or a dtype makes
+            the field required.
+        field_delim: The character between fields.
+        use_quote_delim: If false, quotes are ordinary characters.
+        na_value: Another spelling of an empty field.
+        select_cols: The positions of the columns to read, in rising order.
+
+    Returns:
+        A list with each column's value, or its array for many lines.
+    """
+    fields = _fields(record_defaults)
+    single = isinstance(lines, str | bytes)
+    if single and select_cols is None and not na_value and isinstance(lines, str):
+        cells = _native.split_record(lines, field_delim, False, use_quote_delim)
+        if lines and cells and len(cells) == len(fields):
+            try:
+                return [
+                    parse(cell) if cell else _unsure(cell) if default is None else default
+                    for (_, default, parse), cell in zip(fields, cells)
+                ]
+            except (ValueError, OverflowError):
+                pass  # The long path accepts it, or says what is wrong.
+    column = to_column([lines] if single else lines)
+    if not isinstance(column, Strings):
+        if len(column):
+            raise TypeError(f"decode_csv takes strings, not {excerpt(lines)}")
+        column = Strings.from_objects([])
+    dialect = field_delim, False, use_quote_delim
+    columns = _decode(column, fields, dialect, na_value, select_cols)
+    return [values[0] for values in columns] if single else columns
+
+
+def _decode(
+    lines: Strings,
+    fields: Sequence[_Field],
+    dialect: Any,
+    na_value: str,
+    chosen: Sequence[int] | None,
+) -> list[Any]:
+    from feedline.formats.csv.cells import CellType  # Arrow's kernels are slow to import.
+
+    positions = np.array(range(len(fields)) if chosen is None else chosen, np.int64)
+    if len(positions) != len(fields) or (np.diff(positions, prepend=-1) <= 0).any():
+        raise ValueError("select_cols must rise, and have one entry for each of record_defaults")
+    (data, offsets), rows = lines.buffers(), len(lines.flat)
+    text, nonempty, counts = _native.split_csv(data, offsets[:-1], offsets[1:], positions, *dialect)
+    counts = counts * (np.diff(offsets) > 0)
+    wrong = counts != len(fields) if chosen is None else counts <= positions[-1]
+    faults = {
+        row: "a quote is misplaced"
+        if counts[row] < 0
+        else f"expected {positions[-1] + 1} fields and found {counts[row]}"
+        for row in np.flatnonzero(wrong)[:1].tolist()
+    }
+    cells, columns = Strings.from_buffers(text, True, nonempty).flat, []
+    for number, (dtype, default, _) in enumerate(fields):
+        kind = CellType(dtype, na_values=(na_value,) if na_value else (), markers=())
+        values, bad = kind.convert(cells.slice(number * rows, rows))
+        if default is None:
+            empty = np.flatnonzero(~values.presence())[:1].tolist()
+            bad = dict.fromkeys(empty, "is empty and has no default") | bad
+        else:
+            values = filled(values, default)
+        faults = {row: f"field {positions[number]} {why}" for row, why in bad.items()} | faults
+        columns.append(values)
+    if faults:
+        line = lines.reshape(rows, ()).slice(min(faults), min(faults) + 1).stacked()[0]
+        raise DataError(
+            f"{faults[min(faults)]}, in {excerpt(line)}; check record_defaults and skip any header"
+        )
+    return [values.reshape(len(lines), lines.shape).stacked() for values in columns]
+
+
+def _unsure(cell: str) -> NoReturn:
+    raise ValueError(cell)
+
+
+def _fields(record_defaults: Sequence[Any]) -> list[_Field]:
+    fields = []
+    for given in record_defaults:
+        if type(given) is list and len(given) == 1:
+            given = given[0]
+        if isinstance(given, np.ndarray):
+            given = given.ravel()[0] if given.size else given.dtype
+        fields.append(_field(np.float32 if type(given) is list and not given else given))
+    return fields
+
+
+@lru_cache(maxsize=256, typed=True)
+def _field(given: Any) -> _Field:
+    if isinstance(given, type | np.dtype):
+        dtype, default = resolve_dtype(given), None
+    else:
+        dtype = resolve_dtype({float: np.float32, int: np.int32}.get(type(given), type(given)))
+        default = given if dtype.kind in "TO" else dtype.type(given)
+    make, largest = dtype.type, float(np.finfo(dtype).max) if dtype.kind == "f" else 0
+
+    def parse_float(cell: str) -> Any:
+        value = float(cell)
+        if not (-largest <= value <= largest and _PLAIN_NUMBERS(cell)):
+            raise ValueError
+        return make(value)
+
+    def parse_integer(cell: str) -> Any:
+        if not _PLAIN_NUMBERS(cell):
+            raise ValueError
+        return make(int(cell))
+
+    parsers: dict[str, Any] = {"f": parse_float, "i": parse_integer, "u": parse_integer, "T": str}
+    return _Field(dtype, default, parsers.get(dtype.kind, _unsure))

@@ -1,0 +1,40 @@
+"""Text files, a line at a time."""
+
+from typing import Any
+
+from feedline import _native
+from feedline.core.columns import Strings
+from feedline.core.options import Options
+from feedline.core.structure import Nest
+from feedline.formats.scanning import (
+    NOT_UTF8,
+    Chunk,
+    Faults,
+    Frames,
+    Layout,
+    Position,
+    Scanned,
+    invalid_utf8,
+)
+from feedline.formats.storage import File
+
+
+class Lines(Scanned):
+    """Lines end in LF or CRLF, or in CR in a file that starts with no LF at all."""
+
+    name = "text"
+
+    def examine(self, file: File, compression: str | None, options: Options) -> Layout:
+        head, mark, _ = self.head(file, compression, 16 << 10)
+        newline = "\r" if b"\r" in head[:-1] and b"\n" not in head else "\n"
+        return Layout(compression, Position(mark, 0, 0), newline)
+
+    def scan(self, data: memoryview, scan: _native.Scan, details: Any) -> Frames:
+        return _native.scan_lines(data, scan, details, False)
+
+    def count_lines(self, text: bytes, details: Any) -> int:
+        return text.count(details.encode())
+
+    def decode(self, chunk: Chunk) -> tuple[Nest, Faults]:
+        lines = Strings.from_buffers(_native.pack(*chunk.spans), text=True)
+        return lines, dict.fromkeys(invalid_utf8(lines.flat), NOT_UTF8)

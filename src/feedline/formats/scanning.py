@@ -1,0 +1,271 @@
+"""Cutting a file into chunks of whole records, for every format that is a stream of them."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from feedline import _native
+from feedline._native import Damage
+from feedline.core.block import Json
+from feedline.core.columns import Index
+from feedline.core.errors import DataError
+from feedline.core.options import Options, current_options
+from feedline.core.structure import Nest
+from feedline.formats import streams
+from feedline.formats.storage import File
+
+Frames: TypeAlias = tuple[Index, Index, list[tuple[int, Damage]], int, int]
+Faults: TypeAlias = dict[int, str]  # what is wrong, by row
+
+NOT_UTF8 = "the text is not UTF-8; pass the file's encoding=, such as 'cp1252', 'gbk' or 'utf-16'"
+
+
+class Position(NamedTuple):
+    """The start of a record. Offsets count decompressed, decoded bytes."""
+
+    offset: int = 0
+    row: int = 0
+    line: int | None = None  # line ends before it, where known
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the start of a file says about how to read the rest."""
+
+    compression: str | None
+    start: Position = field(default_factory=Position)
+    details: Any = None
+
+
+@dataclass
+class Chunk:
+    file: File
+    position: Position
+    layout: Layout
+    data: Any
+    starts: Index
+    ends: Index
+    damaged: Faults = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def spans(self) -> tuple[Any, Index, Index]:
+        return self.data, self.starts, self.ends
+
+    def only(self, rows: Any) -> Chunk:
+        """Some of the records, for decoding."""
+        return Chunk(
+            self.file, self.position, self.layout, self.data, self.starts[rows], self.ends[rows]
+        )
+
+    def intact(self) -> tuple[Index, Chunk]:
+        """The undamaged records and their numbers in this chunk."""
+        rows = np.delete(np.arange(len(self)), list(self.damaged))
+        return rows, self.only(rows)
+
+    def record(self, row: int) -> bytes:
+        return bytes(self.data[self.starts[row] : self.ends[row]])
+
+
+class Format:
+    """How to read one kind of file. `chunks` runs in order, `decode` on many at once."""
+
+    name: ClassVar[str]
+
+    def settings(self) -> dict[str, Json]:
+        """What a saved state must agree on."""
+        return {}
+
+    def provenance(self) -> Any:
+        """All that decides the values read, without what is remembered while reading."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_known")}
+
+    def chunks(
+        self,
+        file: File,
+        options: Options,
+        recover: bool = False,
+        start: Position | None = None,
+        stop: int | None = None,
+    ) -> Iterator[Chunk]:
+        raise NotImplementedError
+
+    def decode(self, chunk: Chunk) -> tuple[Nest, Faults]:
+        """Columns with a row for each record, and the rows among them that are bad."""
+        raise NotImplementedError
+
+    def marks(self, file: File) -> tuple[Index, Sequence[int]]:
+        """For a format with an index of its own: the rows at which `chunks` can start, followed by
+        the number of rows, and the offset of each start."""
+        raise NotImplementedError
+
+    def errors(self, chunk: Chunk, faults: Faults) -> list[DataError]:
+        first = chunk.position.row
+        return [
+            DataError(why, chunk.file.path, record=first + row)
+            for row, why in sorted(faults.items())
+        ]
+
+    def sample(
+        self, files: tuple[File, ...], rows: int = 10_000, size: int = 1 << 20
+    ) -> list[Chunk]:
+        """The first records, from which types are inferred. No option changes which they are."""
+        limits = current_options()
+        fixed = Options(1, None, 4 << 20, limits.max_record_bytes, limits.max_line_bytes)
+        found = []
+        for file in files[:64]:
+            for chunk in self.chunks(file, fixed, recover=True):
+                intact = chunk.intact()[1].only(slice(rows))
+                found.append(intact)
+                rows, size = rows - len(intact), size - int((chunk.ends - chunk.starts).sum())
+                if rows <= 0 or (size <= 0 and sum(map(len, found)) >= 100):
+                    return found
+        return found
+
+
+class Scanned(Format):
+    """A format whose records a kernel finds in a buffer."""
+
+    header_size: ClassVar[int] = 0  # the bytes of a record that come before its span
+    limit: ClassVar[str] = "max_line_bytes"
+
+    def __init__(self, encoding: str | None) -> None:
+        """`encoding` is None for a binary format."""
+        self.encoding = encoding and codecs.lookup(encoding).name
+        self._known_layouts: dict[File, Layout] = {}
+
+    def settings(self) -> dict[str, Json]:
+        return {"encoding": self.encoding} if self.encoding else {}
+
+    def scan(self, data: memoryview, scan: _native.Scan, details: Any) -> Frames:
+        raise NotImplementedError
+
+    def explain(self, damage: Damage) -> str:
+        raise NotImplementedError
+
+    def examine(self, file: File, compression: str | None, options: Options) -> Layout:
+        return Layout(compression)
+
+    def framing(self) -> str:
+        """All that decides where records begin; an index is used only if this is the same."""
+        return f"{self.name} {self.encoding}"
+
+    def layout(self, file: File, options: Options) -> Layout:
+        if file not in self._known_layouts:
+            compression = streams.compression_of(file, records=self.encoding is None)
+            self._known_layouts[file] = self.examine(file, compression, options)
+        return self._known_layouts[file]
+
+    def head(self, file: File, compression: str | None, size: int) -> tuple[bytes, int, bool]:
+        """About `size` bytes of text, the length of its byte-order mark, and if that is all."""
+        data = b""
+        try:
+            for piece in streams.content(file, compression, self.encoding, 0, None, size):
+                if len(data := data + piece) >= size:
+                    break
+        except streams.BrokenStream as broken:  # Otherwise it is reported at its row.
+            if not broken.skippable:
+                raise DataError(str(broken), file.path, line=1 + _line_ends(data)) from None
+        return data, 3 * data.startswith(codecs.BOM_UTF8), len(data) < size
+
+    def chunks(
+        self,
+        file: File,
+        options: Options,
+        recover: bool = False,
+        start: Position | None = None,
+        stop: int | None = None,
+    ) -> Iterator[Chunk]:
+        layout = self.layout(file, options)
+        at = start or layout.start
+        most, longest = options.block_rows or sys.maxsize, getattr(options, self.limit)
+        step = min(options.block_bytes, 64 * most)
+        pieces = streams.content(file, layout.compression, self.encoding, at.offset, stop, step)
+        data, final = memoryview(b""), False
+        while not final:
+            data, final, broken = _refill(data, pieces)
+            scan = _native.Scan(final and not broken, recover, most, longest)
+            while True:
+                starts, ends, damaged, used, lines = self.scan(data, scan, layout.details)
+                chunk = Chunk(file, at, layout, data, starts, ends)
+                if damaged and damaged[-1][1] is Damage.TOO_LONG:
+                    yield self._with_damage(chunk.only(slice(-1)), damaged[:-1])
+                    reason = (
+                        f"a record is longer than the limit of {longest:,} bytes; if the file is "
+                        f"sound, raise it with fl.options({self.limit}=...)"
+                    )
+                    raise self.errors(chunk, {len(chunk) - 1: reason})[0]
+                if len(chunk):
+                    yield self._with_damage(chunk, damaged)
+                if damaged and not recover:
+                    return
+                line = None if at.line is None else at.line + lines
+                at, data = Position(at.offset + used, at.row + len(chunk), line), data[used:]
+                if len(chunk) < most:
+                    break
+        if broken:
+            rest = np.array([self.header_size])
+            chunk = Chunk(file, at, layout, data, rest, rest, {0: str(broken)})
+            if not broken.skippable:
+                raise self.errors(chunk, chunk.damaged)[0]
+            yield chunk
+
+    def _with_damage(self, chunk: Chunk, damaged: list[tuple[int, Damage]]) -> Chunk:
+        chunk.damaged = {row: self.explain(damage) for row, damage in damaged}
+        return chunk
+
+    def errors(self, chunk: Chunk, faults: Faults) -> list[DataError]:
+        (offset, first, line), counted, errors = chunk.position, 0, []
+        for row, reason in sorted(faults.items()):
+            begin = int(chunk.starts[row]) - self.header_size
+            if line is not None:
+                line += self.count_lines(bytes(chunk.data[counted:begin]), chunk.layout.details)
+                counted = begin
+            number = None if line is None else line + 1
+            errors.append(DataError(reason, chunk.file.path, number, first + row, offset + begin))
+        return errors
+
+    def count_lines(self, text: bytes, details: Any) -> int:
+        return _line_ends(text)
+
+
+def _line_ends(text: bytes) -> int:
+    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+def _refill(
+    rest: memoryview, pieces: Iterator[bytes]
+) -> tuple[memoryview, bool, streams.BrokenStream | None]:
+    """At least doubles an unfinished record's bytes, so that a long one is not scanned often."""
+    parts: list[Any] = [rest] if len(rest) else []
+    wanted, final, broken = max(len(rest), 1), False, None
+    try:
+        while wanted > 0:
+            parts.append(next(pieces))
+            wanted -= len(parts[-1])
+    except StopIteration:
+        final = True
+    except streams.BrokenStream as error:
+        final, broken = True, error
+    return memoryview(b"".join(parts)), final, broken
+
+
+def invalid_utf8(strings: Any) -> list[int]:
+    """The positions in an Arrow string array that do not hold UTF-8."""
+    with suppress(pa.ArrowInvalid):
+        strings.validate(full=True)
+        return []
+    values = strings.view(pa.large_binary()).to_pylist()
+    return [
+        i for i, raw in enumerate(values) if raw and raw.decode(errors="ignore").encode() != raw
+    ]

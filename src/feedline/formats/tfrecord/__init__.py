@@ -1,0 +1,1 @@
+"""TFRecord: record framing, feature schemas, and the Example codec."""

@@ -1,0 +1,150 @@
+"""Writing rows as Examples or SequenceExamples."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.block import Block
+from feedline.core.columns import Array, Column, Index, Numbers, Strings
+from feedline.core.errors import DataError, excerpt, warn
+from feedline.core.lists import Lists, as_lists, flatten, leaf_of, with_leaf
+from feedline.core.run import Run
+from feedline.core.values import one_row
+from feedline.formats.tfrecord.features import kind_of
+from feedline.formats.writing import Columns, Encoder
+
+
+class ExampleEncoder(Encoder):
+    extension = ".tfrecord"
+    compressions = (None, "gzip", "zlib")
+    framing = "tfrecord"
+
+    def __init__(self, sequences: Collection[str] = (), framed: bool = True) -> None:
+        self._sequences = {sequences} if isinstance(sequences, str) else set(sequences)
+        self._framed = framed
+        self._warned: set[str] = set()
+
+    def prepare(self, run: Run, block: Block) -> Block:
+        columns, faults = self.narrow(block.data)
+        return run.origins.cut_at_first(faults, block.with_data(columns))
+
+    def narrow(self, columns: Columns) -> tuple[Columns, list[tuple[int, str]]]:
+        """The columns as float32, int64 or strings, and the rows that an Example cannot hold."""
+        if unknown := self._sequences - set(columns):
+            raise ValueError(
+                f"sequences names {unknown.pop()!r}, which is not among {list(columns)}"
+            )
+        narrowed, faults = {}, []
+        for name, column in columns.items():
+            self._check_shape(name, column)
+            leaf = leaf_of(column)
+            if isinstance(leaf, Numbers):
+                values = self._numbers(name, leaf.values)
+                faults += _unwritable(name, column)
+                column = with_leaf(column, Numbers(values, leaf.valid))
+            narrowed[name] = column
+        return narrowed, faults
+
+    def _check_shape(self, name: str, column: Column) -> None:
+        if name in self._sequences:
+            if not column.rank:
+                raise ValueError(f"{name!r} is a scalar, so it cannot be among the sequences")
+            column = as_lists(column).child
+        if isinstance(column, Lists) and isinstance(column.child, Lists) and column.child.ragged:
+            raise ValueError(
+                f"{name!r} holds lists of lists, whose bounds one feature would lose; "
+                f"pass sequences=[{name!r}] to write SequenceExamples"
+            )
+
+    def _numbers(self, name: str, values: Array) -> Array:
+        if values.dtype.kind in "iub":
+            return values.astype(np.int64, copy=False)
+        if values.dtype.kind != "f":
+            raise TypeError(
+                f"TFRecord cannot hold {name!r}, which is {values.dtype}; convert it first"
+            )
+        with np.errstate(over="ignore"):
+            narrow = values.astype(np.float32, copy=False)
+        if values.itemsize > 4 and name not in self._warned and (loss := _loss(values, narrow)):
+            self._warned.add(name)
+            warn(
+                f"TFRecord holds only float32, in which {excerpt(name)} {loss}; "
+                "write it as int64 or text"
+            )
+        return narrow
+
+    def encode(self, columns: Columns) -> tuple[Any, Index]:
+        rows = len(next(iter(columns.values()))) if columns else 1
+        features = [self._feature(name, column) for name, column in columns.items()]
+        return _native.encode_examples(features, rows, self._framed)
+
+    def _feature(self, name: str, column: Column) -> tuple[Any, ...]:
+        steps = present = None
+        if name in self._sequences:
+            lists = as_lists(column)
+            steps, column = lists.offsets, lists.child
+        bounds, values = flatten(column)
+        missing = (
+            values.flat.null_count if isinstance(values, Strings) else values.valid is not None
+        )
+        if missing and steps is None and not isinstance(column, Lists):
+            present = values.presence().reshape(len(column), -1).any(axis=1)
+        if isinstance(values, Strings):
+            data, offsets = values.buffers()
+        else:
+            data, offsets = np.ascontiguousarray(values.values), None
+        return (
+            (name, kind_of(values.dtype), steps is not None),
+            data,
+            offsets,
+            bounds,
+            steps,
+            present,
+        )
+
+
+def _unwritable(name: str, column: Column) -> list[tuple[int, str]]:
+    leaf: Any = leaf_of(column)
+    if leaf.values.dtype == np.uint64:
+        bad, why = leaf.values.ravel() >= 2**63, "is too large for int64; write it as text"
+    elif leaf.valid is not None and leaf.values.dtype.kind != "f" and column.rank:
+        bad = ~leaf.valid.reshape(len(leaf), -1)
+        if leaf is column:  # A vector that is missing altogether is left out.
+            bad = bad & ~bad.all(axis=1, keepdims=True)
+        why = "has a missing integer among others; pass defaults= to the reader"
+    else:
+        return []
+    row = int(flatten(column)[0].searchsorted(bad.argmax(), "right")) - 1 if bad.any() else None
+    return [] if row is None else [(row, f"field {name!r} {why}")]
+
+
+def _loss(wide: Array, narrow: Array) -> str | None:
+    """Rounding is expected. Overflow is not, nor values falling together more than by chance."""
+    if (overflow := np.isinf(narrow) & np.isfinite(wide)).any():
+        return f"overflows at {wide[overflow][0]}"
+    sample = wide.ravel()[:4096]
+    distinct = np.unique(sample[np.isfinite(sample)])
+    merged = distinct[1:][np.diff(distinct.astype(np.float32)) == 0]
+    if len(merged) > len(distinct) / 100:
+        return f"merges distinct values such as {merged[0]}"
+    return None
+
+
+def serialize_example(features: Mapping[str, Any], *, sequences: Collection[str] = ()) -> bytes:
+    """One `tf.train.Example`, serialized.
+
+    Args:
+        features: Numbers, strings and arrays of them, by name. Arrays are flattened, floats become
+            float32, text becomes UTF-8, and None leaves the feature out.
+        sequences: Names to write as the feature lists of a SequenceExample, a step for each item
+            of the first axis.
+    """
+    if not isinstance(features, Mapping):
+        raise TypeError(f"serialize_example takes a dict of features, not {excerpt(features)}")
+    encoder = ExampleEncoder(sequences, framed=False)
+    columns, faults = encoder.narrow({k: one_row(v) for k, v in features.items() if v is not None})
+    if faults:
+        raise DataError(faults[0][1])
+    return bytes(encoder.encode(columns)[0])

@@ -1,0 +1,117 @@
+"""TFRecord framing: reading raw records, and writing them one at a time."""
+
+from contextlib import ExitStack
+from typing import Any, Self
+
+from feedline import _native
+from feedline._native import Damage
+from feedline.core.columns import Strings
+from feedline.core.errors import one_of, warn
+from feedline.core.structure import Nest
+from feedline.formats.commit import Commit
+from feedline.formats.files import Path
+from feedline.formats.scanning import Chunk, Faults, Frames, Scanned
+from feedline.formats.storage import StorageOptions, store_for
+from feedline.formats.writing import Compressing
+
+_REMEDY = "restore the file, or pass on_error='skip' to read the undamaged records"
+_DAMAGE = {
+    Damage.TRUNCATED: "the file ends inside a record",
+    Damage.LENGTH_CRC: "the header's checksum is wrong, so this is damaged or not a TFRecord file",
+    Damage.PAYLOAD_CRC: "the record's checksum is wrong",
+}
+
+
+class Records(Scanned):
+    name = "records"
+    header_size = 12
+    limit = "max_record_bytes"
+
+    def __init__(self) -> None:
+        super().__init__(encoding=None)
+
+    def framing(self) -> str:
+        return "tfrecord"
+
+    def scan(self, data: memoryview, scan: _native.Scan, details: Any) -> Frames:
+        return _native.scan_records(data, scan)
+
+    def explain(self, damage: Damage) -> str:
+        return f"{_DAMAGE[damage]}; {_REMEDY}"
+
+    def decode(self, chunk: Chunk) -> tuple[Nest, Faults]:
+        return Strings.from_buffers(_native.pack(*chunk.spans), text=False), {}
+
+
+class TFRecordWriter:
+    """Writes records to one file, which gets its name on `close()` or when the `with` block ends.
+
+    If the block raises, nothing is left behind. `Dataset.write_tfrecord` is much faster.
+
+    Args:
+        path: A path or URL.
+        compression: None, "gzip" or "zlib", in either case.
+        overwrite: Whether to replace an existing file.
+        storage_options: Passed to fsspec for a URL.
+    """
+
+    _open = False
+
+    def __init__(
+        self,
+        path: Path,
+        compression: str | None = None,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        compression = compression.lower() if compression else None
+        one_of("compression", compression, None, "gzip", "zlib")
+        store, location = store_for(path, storage_options)
+        self._path = store.display(location)
+        if not overwrite and store.find(location):
+            raise FileExistsError(f"{self._path} exists; pass overwrite=True to replace it")
+        self._stack = ExitStack()
+        output = store.create(self._stack.enter_context(Commit(store, [location])).drafts[0])
+        self._stack.callback(output.abandon)
+        self._output = Compressing(output, compression) if compression else output
+        self._pending, self._open = bytearray(), True
+
+    def write(self, record: bytes) -> None:
+        """Appends one record, such as the result of `fl.serialize_example`."""
+        if not self._open:
+            raise ValueError(f"the writer of {self._path} is closed")
+        if not isinstance(record, bytes | bytearray | memoryview):
+            raise TypeError(
+                f"a record is bytes, not {type(record).__name__}; see serialize_example"
+            )
+        self._pending += _native.frame_record(record)
+        if len(self._pending) >= 1 << 20:
+            try:
+                self._output.write(self._pending)
+            except BaseException as error:  # Part of it may be on disk, so the file is spoilt.
+                self.__exit__(type(error), error, None)
+                raise
+            self._pending = bytearray()
+
+    def close(self) -> None:
+        """Syncs the file to disk and gives it its name."""
+        if self._open:
+            self._open = False
+            with self._stack:
+                self._output.write(self._pending)
+                self._output.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if kind is None:
+            self.close()
+        self._open = False
+        self._stack.__exit__(kind, error, traceback)
+
+    def __del__(self) -> None:
+        if self._open:
+            self.__exit__(GeneratorExit, GeneratorExit(), None)
+            warn(f"{self._path} was not written, because its writer was never closed; use `with`")
