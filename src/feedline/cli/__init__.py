@@ -1,0 +1,35 @@
+"""The `feedline` command. Each subcommand has a module of its own."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from feedline.cli import convert, head, verify
+from feedline.cli.terminal import complain
+
+app = typer.Typer(
+    help="Look at, check and convert CSV, JSON Lines, Parquet, text and TFRecord files.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (convert.convert, head.head, verify.verify):
+    app.command()(command)
+
+
+def main() -> None:
+    def show_warning(message: Any, *_: Any, **__: Any) -> None:
+        complain("warning", message)
+
+    warnings.showwarning = show_warning
+    try:
+        app()
+    except BrokenPipeError:  # As in `feedline head FILE | head -1`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (ValueError, OSError, LookupError, TypeError, ImportError) as error:
+        complain("error", error)
+        sys.exit(1)

@@ -1,0 +1,72 @@
+"""`feedline convert`."""
+
+import time
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from feedline.cli.inputs import Reading, kind_by_name, with_reading_flags
+from feedline.cli.terminal import progress
+from feedline.core.errors import printable
+from feedline.dataset import plan_of
+from feedline.formats.csv.writing import CsvEncoder
+from feedline.formats.jsonl import JsonLinesEncoder
+from feedline.formats.parquet import ParquetEncoder
+from feedline.formats.source import ReadFiles
+from feedline.formats.tfrecord.encoding import ExampleEncoder
+from feedline.formats.tfrecord.parsing import Examples
+from feedline.formats.writing import Encoder, Writer
+
+
+class Target(StrEnum):
+    tfrecord = "tfrecord"
+    parquet = "parquet"
+    csv = "csv"
+    jsonl = "jsonl"
+
+
+@with_reading_flags
+def convert(
+    inputs: Annotated[list[str], Argument(help="Files, folders, globs or URLs.")],
+    prefix: Annotated[
+        str, Argument(help="Where to write, such as out/train or out/train.parquet.")
+    ],
+    reading: Reading,
+    to: Annotated[
+        Target | None, Option(help="By default from the extension, else tfrecord.")
+    ] = None,
+    shards: Annotated[int, Option(min=1, help="Row i goes to shard i % shards.")] = 1,
+    compression: Annotated[
+        str | None, Option(help="gzip, zlib (TFRecord), zstd (Parquet).")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing output.")] = False,
+    escape_formulas: Annotated[
+        bool, Option("--escape-formulas", help="Make CSV safe for spreadsheets.")
+    ] = False,
+) -> None:
+    """Convert between CSV, JSON Lines, Parquet and TFRecord."""
+    began, rows = time.perf_counter(), 0
+    plan = plan_of(reading.dataset(inputs))
+    target = to or Target.__members__.get(kind_by_name(prefix) or "", Target.tfrecord)
+    compression = compression or ("gzip" if prefix.endswith(".gz") else None)
+    encoder: Encoder
+    if target is Target.tfrecord:
+        examples = plan.format if isinstance(plan, ReadFiles) else None
+        features = examples.schema.features if isinstance(examples, Examples) else {}
+        encoder = ExampleEncoder([name for name, feature in features.items() if feature.sequence])
+    elif target is Target.parquet:
+        encoder, compression = ParquetEncoder(), compression or "snappy"
+    else:
+        encoder = CsvEncoder(escape_formulas) if target is Target.csv else JsonLinesEncoder()
+
+    with progress("Converting") as advance:
+
+        def count(more: int) -> None:
+            nonlocal rows
+            rows += more
+            advance(more)
+
+        paths = Writer(encoder, prefix, shards, compression, overwrite, progress=count).write(plan)
+    where = paths[0] if len(paths) == 1 else f"{len(paths)} shards, {paths[0]} and so on"
+    print(f"Wrote {rows:,} rows in {time.perf_counter() - began:.1f} s to {printable(where)}")

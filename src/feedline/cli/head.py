@@ -1,0 +1,72 @@
+"""`feedline head`."""
+
+import json
+from typing import Annotated, Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+from typer import Argument, Option
+
+from feedline.cli.inputs import Reading, with_reading_flags
+from feedline.core.arrow import to_table
+from feedline.core.errors import excerpt, printable
+from feedline.core.run import Run
+from feedline.dataset import plan_of
+from feedline.formats.writing import named_columns
+
+
+@with_reading_flags
+def head(
+    files: Annotated[list[str], Argument(help="Files, folders, globs or URLs.")],
+    reading: Reading,
+    rows: Annotated[int, Option("--rows", "-n", min=0, help="How many rows to show.")] = 10,
+    as_json: Annotated[bool, Option("--json", help="Print whole rows as JSON Lines.")] = False,
+) -> None:
+    """Show the first rows. A missing value is left blank."""
+    plan = plan_of(reading.dataset(files).take(rows))
+    with Run.start(plan) as run:
+        tables = [to_table(named_columns(block.data)) for block in run.open(plan)]
+    found = [row for table in tables for row in table.to_pylist()]
+    if as_json:
+        for row in found:
+            print(json.dumps(row, default=_as_text))
+    elif found:
+        _show([[printable(name) for name in found[0]], *([*map(_cell, r.values())] for r in found)])
+    else:
+        print("There are no rows.")
+
+
+def _as_text(value: Any) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        more = f", ... {len(value)} in all" if len(value) > 4 else ""
+        return f"[{', '.join(map(_cell, value[:4]))}{more}]"
+    if isinstance(value, str):
+        return printable(value if len(value) <= 60 else f"{value[:57]}...")
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return "" if value is None else excerpt(value, 40) if isinstance(value, bytes) else str(value)
+
+
+def _show(lines: list[list[str]]) -> None:
+    """As many tables, one below the other, as it takes to show every column uncut."""
+    console, room = Console(), 0
+    groups: list[list[list[Text]]] = []
+    for cells in zip(*lines):
+        column = [Text(cell) for cell in cells]  # Text, so that [brackets] are not markup.
+        width = max(cell.cell_len for cell in column) + 2
+        if width > room:
+            groups.append([])
+            room = console.width
+        groups[-1].append(column)
+        room -= width
+    for number, group in enumerate(groups):
+        titles, *rows = zip(*group)
+        table = Table(*map(Column, titles), box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*row)
+        console.print(*[""] * bool(number), table)

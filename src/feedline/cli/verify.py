@@ -1,0 +1,40 @@
+"""`feedline verify`."""
+
+import warnings
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from feedline.cli.inputs import Kind, Reading, kind_of, with_reading_flags
+from feedline.cli.terminal import complain, progress
+from feedline.core.errors import DataError, FeedlineWarning
+from feedline.core.run import Run
+from feedline.dataset import plan_of
+from feedline.formats.files import absent_shards, find_files
+
+_SHOWN = 20
+
+
+@with_reading_flags
+def verify(
+    files: Annotated[list[str], Argument(help="Files, folders, globs or URLs.")], reading: Reading
+) -> None:
+    """Read every row, checking checksums and that no shard is missing. Exits with 1 on damage."""
+    with warnings.catch_warnings(action="ignore", category=FeedlineWarning):
+        found = find_files(files)
+        problems = [
+            DataError("this shard is missing from its set", path) for path in absent_shards(found)
+        ]
+        kind = reading.format or kind_of(found[0])
+        # The payloads of a TFRecord file need not be Examples.
+        reading.format, reading.skip_errors = Kind.records if kind is Kind.tfrecord else kind, True
+        plan, rows = plan_of(reading.dataset(files)), 0
+        with Run.start(plan) as run, progress("Verifying") as advance:
+            for block in run.open(plan):
+                rows += len(block)
+                advance(len(block))
+    count = len(problems) + run.shared.skipped.count
+    for problem in (problems + run.shared.skipped.errors)[:_SHOWN]:
+        complain("error", problem)
+    print(f"{rows:,} good rows in {len(found):,} file(s), and {count or 'no'} problem(s)")
+    raise Exit(1 if count else 0)
