@@ -1,0 +1,118 @@
+"""Runs a workload's contenders in alternating rounds, each in a process of its own."""
+
+import math
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_DATASETS_OFFLINE": "1",
+    "JAX_PLATFORMS": "cpu",
+    "NO_GCE_CHECK": "true",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}
+
+
+@dataclass
+class Round:
+    rows: int
+    checksum: float | None = None  # of the first, untimed round
+    seconds: float | None = None  # if only part of the round counts
+    notes: dict[str, float] = field(default_factory=dict)
+
+
+# Called once with the data folder, to set up. Its result runs a round, with a checksum if asked.
+# It must pickle: a module-level function, or a functools.partial of one.
+Contender = Callable[[Path], Callable[[bool], Round]]
+
+
+@dataclass
+class Workload:
+    name: str
+    prepare: Callable[[Path], float | None]  # makes the data if absent; gives the right checksum
+    contenders: dict[str, Contender]  # "Feedline" first
+    targets: dict[str, float]  # the least ratio to each peer
+    unit: str = "rows"
+    # Further targets: from the contenders' results to {description with the figure: met}.
+    checks: Callable[[dict[str, "Result"]], dict[str, bool]] | None = None
+
+
+@dataclass
+class Result:
+    rates: list[float]
+    peak_mb: float
+    notes: dict[str, float]
+
+    @property
+    def rate(self) -> float:
+        return statistics.median(self.rates)
+
+
+def consume(
+    batches: Iterable[Any], check: bool, field: Any, checksum: Callable[[Any], float]
+) -> Round:
+    """The consumer of every reading workload: a Python loop that counts rows."""
+    rows, total = 0, 0.0
+    for batch in batches:
+        rows += len(batch[field])
+        if check:
+            total += checksum(batch)
+    return Round(rows, total)
+
+
+def _peak_mb() -> float:
+    status = Path("/proc/self/status")  # ru_maxrss would include the parent's peak.
+    if not status.exists():
+        return float(psutil.Process().memory_info().rss) / 1e6
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def _serve(contender: Contender, folder: Path, pipe: Connection) -> None:
+    run = contender(folder)
+    while (check := pipe.recv()) is not None:
+        began = time.perf_counter()
+        outcome = run(check)
+        outcome.seconds = outcome.seconds or time.perf_counter() - began
+        pipe.send((outcome, _peak_mb()))
+
+
+def measure(workload: Workload, folder: Path, rounds: int) -> dict[str, Result]:
+    os.environ |= OFFLINE
+    expected = workload.prepare(folder)
+    context, running, results = multiprocessing.get_context("spawn"), {}, {}
+    try:
+        for name, contender in workload.contenders.items():
+            pipe, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(contender, folder, theirs))
+            process.start()
+            theirs.close()
+            running[name] = process, pipe
+            pipe.send(True)
+            checksum = pipe.recv()[0].checksum
+            if expected is not None and not math.isclose(checksum, expected, rel_tol=1e-9):
+                raise AssertionError(f"{workload.name}: {name} gave {checksum}, not {expected}")
+        for _ in range(rounds):
+            for name, (_, pipe) in running.items():
+                pipe.send(False)
+                outcome, peak = pipe.recv()
+                rates = results[name].rates if name in results else []
+                rate = outcome.rows / outcome.seconds
+                results[name] = Result([*rates, rate], peak, outcome.notes)
+    finally:
+        for process, pipe in running.values():
+            if process.is_alive():
+                pipe.send(None)
+                process.join(30)
+                process.kill()
+    return results
