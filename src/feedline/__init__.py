@@ -1,5 +1,8 @@
 """Feedline turns CSV, text and TFRecord files into training batches for any framework."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from feedline.core.errors import DataError, FeedlineWarning
 from feedline.core.iterator import DatasetIterator
 from feedline.core.options import options
@@ -13,6 +16,7 @@ from feedline.formats.tfrecord.records import TFRecordWriter
 from feedline.ops.calls import AUTOTUNE
 from feedline.readers import (
     list_files,
+    read_conll,
     read_csv,
     read_jsonl,
     read_parquet,
@@ -29,6 +33,36 @@ from feedline.sources import (
     zip,
 )
 
+# Imported on first use, which keeps `import feedline` quick.
+_LATER = {
+    "Estimator": "training.estimator",
+    "Statistics": "training.statistics",
+    "Variable": "training.variable",
+    "Vocabulary": "text.vocabulary",
+    "from_ray": "integrations.ray",
+}
+
+if TYPE_CHECKING:
+    from feedline import strings
+    from feedline.integrations.ray import from_ray
+    from feedline.text.vocabulary import Vocabulary
+    from feedline.training.estimator import Estimator
+    from feedline.training.statistics import Statistics
+    from feedline.training.variable import Variable
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "strings":
+            return import_module("feedline.strings")
+        if name not in _LATER:
+            raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"feedline.{_LATER[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -36,19 +70,25 @@ __all__ = [
     "DataError",
     "Dataset",
     "DatasetIterator",
+    "Estimator",
     "FeedlineWarning",
     "FixedLen",
     "Ragged",
+    "Statistics",
     "TFRecordWriter",
     "VarLen",
+    "Variable",
+    "Vocabulary",
     "decode_csv",
     "from_arrow",
     "from_generator",
+    "from_ray",
     "from_tensor_slices",
     "list_files",
     "options",
     "parse_example",
     "range",
+    "read_conll",
     "read_csv",
     "read_jsonl",
     "read_parquet",
@@ -57,5 +97,6 @@ __all__ = [
     "read_tfrecord",
     "sample_from_datasets",
     "serialize_example",
+    "strings",
     "zip",
 ]

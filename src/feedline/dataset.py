@@ -38,7 +38,7 @@ from feedline.ops.processes import process_workers
 from feedline.ops.sequences import Length
 
 if TYPE_CHECKING:
-    from feedline.core.profiling import Profile
+    from feedline.profiling import Profile
 
 Result = TypeVar("Result")
 Function = Callable[..., Any]
@@ -119,7 +119,7 @@ class Dataset:
             elements: Stop after this many elements.
             seconds: Stop after this long.
         """
-        from feedline.core.profiling import profile
+        from feedline.profiling import profile
 
         return profile(self._plan, elements, seconds)
 

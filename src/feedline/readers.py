@@ -120,6 +120,22 @@ def read_csv(
     return read_files(files, lambda found: Csv(found, shape, encoding, columns, *cells), options)
 
 
+def read_conll(
+    files: Files,
+    columns: Sequence[str | None] = ("tokens", "tags"),
+    *,
+    encoding: str = "utf-8",
+    **options: Unpack[ReadOptions],
+) -> Dataset:
+    """Sentences from files with a token on each line and a blank line after each sentence.
+
+    Each element is a dict with an array of text for each of `columns`; None leaves a column out.
+    """
+    from feedline.formats.conll import Conll
+
+    return read_files(files, lambda _: Conll(columns, encoding), options)
+
+
 def read_records(files: Files, **options: Unpack[ReadOptions]) -> Dataset:
     """The raw payloads of TFRecord files (plain, gzip or zlib), with both checksums checked."""
     return read_files(files, lambda _: Records(), options)

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from feedline.cli import convert, head, verify
+from feedline.cli import convert, head, inspect, verify, vocab
 from feedline.cli.terminal import complain
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (convert.convert, head.head, verify.verify):
+for command in (convert.convert, head.head, inspect.inspect, verify.verify, vocab.vocab):
     app.command()(command)
 
 
