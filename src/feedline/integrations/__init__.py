@@ -1,0 +1,1 @@
+"""Frameworks. Each is imported only when it is used."""

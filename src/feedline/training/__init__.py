@@ -1,0 +1,1 @@
+"""Training: the Estimator, its checkpoints and model adapters, and mutable variables."""
