@@ -40,14 +40,45 @@ def find_files(files: Files, storage_options: StorageOptions = None) -> tuple[Fi
             found.append(file)
             named.append(file)
         else:
-            found += _matches(store, location)
+            found += _matches(store, location) if store.can_list else _unlisted(store, location)
     if not found:
         raise FileNotFoundError("the list of files is empty")
     if len(named) > 1 and (absent := absent_shards(named)):
         warn(f"{printable(absent[0])} does not exist, so this set of shards is incomplete")
+    found = _told_apart(found)
     paths = [file.path for file in found]
     root = split_location(os.path.commonprefix(paths))[0]  # noqa: RUF071 (URLs are not paths)
     return tuple(replace(f, key=f.path[len(root) :].replace(os.sep, "/")) for f in found)
+
+
+def _told_apart(files: list[File]) -> list[File]:
+    """Numbers the URLs that differ only in what a path leaves out, such as `?id=7`."""
+    variants: dict[str, dict[str, int]] = defaultdict(dict)
+    for file in files:
+        variants[file.path].setdefault(file.location, len(variants[file.path]) + 1)
+    return [
+        replace(f, path=f"{f.path}#{variants[f.path][f.location]}")
+        if len(variants[f.path]) > 1
+        else f
+        for f in files
+    ]
+
+
+def _unlisted(store: Store, location: str) -> list[File]:
+    """Where nothing can be listed, only `name@20.tfrecord` can stand for several files."""
+    counted = _COUNTED.fullmatch(location)
+    if not (counted and counted["suffix"] and (total := int(counted["total"]))):
+        raise FileNotFoundError(
+            f"there is no file at {store.display(location)!r}; a web server cannot be searched, "
+            "so list the URLs, or name a set of shards as in train@20.tfrecord"
+        )
+    files = []
+    for index in range(total):
+        shard = shard_name(counted["prefix"], index, total, counted["suffix"])
+        if not (file := store.find(shard)):
+            raise FileNotFoundError(f"there is no file at {store.display(shard)!r}")
+        files.append(file)
+    return files
 
 
 def _matches(store: Store, location: str) -> list[File]:
@@ -110,6 +141,7 @@ def _missing_shards(files: Sequence[File]) -> list[str]:
 
 def absent_shards(files: Sequence[File]) -> list[str]:
     """The members of these files' shard sets that do not exist at all."""
+    files = [file for file in files if file.store.can_list]
     missing = [split_location(path) for path in _missing_shards(files)]
     stores = {split_location(f.path)[0]: (f.store, split_location(f.location)[0]) for f in files}
     there = {folder: set(stores[folder][0].names(stores[folder][1])) for folder in dict(missing)}
