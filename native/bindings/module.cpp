@@ -7,6 +7,7 @@ NB_MODULE(_native, module) {
   bind_formats(module);
   bind_examples(module);
   bind_strings(module);
+  bind_text(module);
 
   module.def("random_keys", [](uint64_t seed, uint64_t first, size_t count) {
     auto keys = random_keys(seed, first, count);

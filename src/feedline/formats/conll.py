@@ -1,0 +1,108 @@
+"""CoNLL files: a token and its labels on each line, and a blank line after each sentence."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline import _native
+from feedline.core.block import Json
+from feedline.core.columns import Strings
+from feedline.core.errors import DataError, excerpt
+from feedline.core.lists import Lists, leaf_of
+from feedline.core.options import Options
+from feedline.core.structure import Nest
+from feedline.formats.lines import Lines
+from feedline.formats.scanning import NOT_UTF8, Chunk, Faults, Frames, Layout, invalid_utf8
+from feedline.formats.storage import File
+from feedline.text.functions import stripped
+from feedline.text.shapes import strings_of
+from feedline.text.tokens import not_empty, split_at, split_words
+
+
+class Dialect(NamedTuple):
+    newline: str
+    tabs: bool  # only tabs separate columns, so a token may hold spaces
+
+
+class Conll(Lines):
+    """Tabs separate the columns of a file whose first lines have any; otherwise spaces do.
+
+    A -DOCSTART- line is a blank one. With tabs, so is a "# comment" line before a sentence.
+    """
+
+    name = "conll"
+
+    def __init__(self, columns: Sequence[str | None], encoding: str) -> None:
+        super().__init__(encoding)
+        self.columns = list(columns)
+        names = [name for name in self.columns if name is not None]
+        if isinstance(columns, str) or not all(isinstance(name, str) for name in names):
+            raise TypeError("columns must be a list with a name or None for each of the file's")
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"columns must have at least one name and none twice, not {columns}")
+
+    def settings(self) -> dict[str, Json]:
+        return {**super().settings(), "columns": self.columns}
+
+    def examine(self, file: File, compression: str | None, options: Options) -> Layout:
+        layout = super().examine(file, compression, options)
+        lines = self.head(file, compression, 64 << 10)[0][: 64 << 10].splitlines()
+        tabs = any(b"\t" in line.strip() for line in lines if b"-DOCSTART-" not in line)
+        return replace(layout, details=Dialect(layout.details, tabs))
+
+    def scan(self, data: memoryview, scan: _native.Scan, details: Any) -> Frames:
+        return _native.scan_sentences(data, scan, details.newline, details.tabs)
+
+    def count_lines(self, text: bytes, details: Any) -> int:
+        return super().count_lines(text, details.newline)
+
+    def decode(self, chunk: Chunk) -> tuple[Nest, Faults]:
+        sentences, cells, bad = self._parse(chunk)
+        faults = {sentences.row_of(line): bad[line] for line in sorted(bad, reverse=True)}
+        firsts, bounds = cells.offsets[:-1], sentences.offsets
+        if bad:  # Their sentences are never delivered, and only need to keep their places.
+            good = np.delete(np.arange(len(cells)), list(bad))
+            firsts, bounds = firsts[good], good.searchsorted(bounds)
+        return {
+            name: Lists(bounds, cells.child.take(firsts + place), ragged=True)
+            for place, name in enumerate(self.columns)
+            if name is not None
+        }, faults
+
+    def _parse(self, chunk: Chunk) -> tuple[Lists, Lists, Faults]:
+        """The lines of each sentence, the cells of each line, and the bad lines."""
+        newline, tabs = chunk.layout.details
+        sentences = split_at(Strings.from_buffers(_native.pack(*chunk.spans), True), newline)
+        lines = strings_of(leaf_of(sentences))
+        if tabs:
+            cells = split_at(lines, "\t")
+            cells = not_empty(replace(cells, child=stripped(strings_of(leaf_of(cells)))))
+        else:
+            cells = split_words(lines)
+        counts = cells.lengths
+        bad = {
+            line: self._miscounted(lines.flat[line].as_buffer().to_pybytes(), counts[line], tabs)
+            for line in np.flatnonzero(counts != len(self.columns)).tolist()
+        }
+        return sentences, cells, bad | dict.fromkeys(invalid_utf8(lines.flat), NOT_UTF8)
+
+    def _miscounted(self, line: bytes, count: int, tabs: bool) -> str:
+        if b"\0" in line:
+            return NOT_UTF8
+        return (
+            f"expected {len(self.columns)} columns between {'tabs' if tabs else 'spaces'}, but "
+            f"{excerpt(line.decode(errors='replace'))} has {count}; mend the line, or pass "
+            "columns= with a name or None for each column"
+        )
+
+    def errors(self, chunk: Chunk, faults: Faults) -> list[DataError]:
+        """Names the bad line within each sentence."""
+        errors = []
+        for row, error in zip(sorted(faults), super().errors(chunk, faults)):
+            line = error.line
+            if line is not None:
+                line += min(self._parse(chunk.only([row]))[2], default=0)
+            errors.append(DataError(error.reason, error.file, line, error.record, error.offset))
+        return errors

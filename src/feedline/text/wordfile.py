@@ -1,0 +1,86 @@
+"""Vocabulary files: a word on each line, whose id is the line's number counted from 0."""
+
+import os
+import time
+from collections.abc import Hashable
+from typing import Any, cast
+
+import numpy as np
+import pyarrow.compute as pc
+
+from feedline import _native
+from feedline.core.columns import BYTES, TEXT, Dense, Strings, numpy_view
+from feedline.core.errors import DataError, excerpt, printable, warn
+from feedline.core.lists import concat
+from feedline.core.options import current_options
+from feedline.formats.commit import write_atomically
+from feedline.formats.csv.cells import CellType
+from feedline.formats.lines import Lines
+from feedline.formats.storage import File, StorageOptions, Store, store_for
+from feedline.text.shapes import as_text, literal_for
+
+_CLOCK_TICK = 0.02  # Writes this close together may give a file the same times.
+
+
+def locate(path: Any, storage_options: StorageOptions) -> tuple[File, Hashable]:
+    """The file, and what else tells it from a copy with the same size and modification time."""
+    store, location = store_for(path, storage_options)
+    if (file := store.find(location)) is None:
+        raise FileNotFoundError(f"there is no vocabulary file {printable(store.display(location))}")
+    if type(store) is not Store:
+        return file, None
+    status = os.stat(location)
+    if 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK:
+        time.sleep(_CLOCK_TICK - age)  # From then on, any write shows in the times.
+    return file, (status.st_dev, status.st_ino, status.st_ctime_ns)
+
+
+def read_words(file: File, dtype: np.dtype[Any], encoding: str) -> Dense:
+    lines, parts = Lines(encoding), [Strings.from_objects([])]
+    for chunk in lines.chunks(file, current_options()):
+        if chunk.damaged:
+            raise lines.errors(chunk, chunk.damaged)[0]
+        parts.append(Strings.from_buffers(_native.pack(*chunk.spans), text=True))
+    text = cast(Strings, concat(*parts))
+    if not len(text):
+        raise DataError("the vocabulary file is empty; put one word on each line", file.path)
+
+    words, faults = CellType(dtype, markers=()).convert(text.flat)
+    if dtype != BYTES:
+        faults |= _matching(text, r"\x00", "has a NUL; pass the file's encoding=, such as 'utf-16'")
+    faults |= _matching(text, r"\r", "has a carriage return inside; give all lines the same ending")
+    faults |= _matching(
+        text, "^$", "is empty, which would take an id; delete it or put a word on it"
+    )
+    if faults:
+        raise DataError(f"the line {faults[min(faults)]}", file.path, min(faults) + 1)
+    if dtype == TEXT and 2 * pc.match_substring_regex(text.flat, r"\t|^ | $").true_count > len(
+        text
+    ):
+        warn(
+            f"most lines of {printable(file.path)} have a tab, or a space at one end, and these "
+            "are part of the words; leave nothing but a word on each line"
+        )
+    return words
+
+
+def _matching(strings: Strings, pattern: str, reason: str) -> dict[int, str]:
+    """`reason` at the first string that has a match, going by bytes."""
+    found = pc.match_substring_regex(Strings.from_buffers(strings.buffers(), False).flat, pattern)
+    return {int(numpy_view(found, bool).argmax()): reason} if found.true_count else {}
+
+
+def write_words(words: Strings, path: Any, storage_options: StorageOptions) -> None:
+    unfit = _matching(words, r"^$|[\r\n]", "is empty or has a line break")
+    unfit |= _matching(words.slice(0, 1), r"^\xef\xbb\xbf", "starts with a byte-order mark")
+    if words.is_text:
+        unfit |= _matching(words, r"\x00", "has a NUL")
+    if unfit:
+        raise ValueError(
+            f"the word {excerpt(words.flat[min(unfit)].as_py())} {unfit[min(unfit)]}, so a file "
+            "with one word on each line cannot hold it; clean the text before it is counted"
+        )
+    text = Strings.of(as_text(words))
+    end, glue = (literal_for(text, literal)[0] for literal in (b"\n", b""))
+    data, offsets = Strings.of(pc.binary_join_element_wise(text.flat, end, glue)).buffers()
+    write_atomically(*store_for(path, storage_options), memoryview(data)[: offsets[-1]])

@@ -1,0 +1,73 @@
+"""The file of a saved `Variable`: a line of JSON, the cells in row-major order, and a CRC-32.
+
+Numbers are little-endian. Strings are int64 offsets, one more than there are cells, then bytes.
+"""
+
+import json
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.core.columns import TEXT, Array, Strings, resolve_dtype, type_name
+from feedline.core.errors import DataError, excerpt, printable
+from feedline.core.values import to_column
+from feedline.formats.commit import write_atomically
+from feedline.formats.files import Path
+from feedline.formats.storage import StorageOptions, store_for
+
+FORMAT, VERSION = "feedline.variable", 1
+_OPENING = json.dumps({"format": FORMAT}).removesuffix("}").encode()
+
+
+def write_array(array: Array, path: Path, storage_options: StorageOptions) -> None:
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "dtype": type_name(array.dtype),
+        "shape": array.shape,
+    }
+    cells = to_column(array.reshape(-1))
+    if isinstance(cells, Strings):
+        data, offsets = cells.buffers()
+        buffers = [offsets.view(np.uint8), data]
+    else:
+        buffers = [cells.stacked().view(np.uint8)]
+    parts: list[Any] = [f"{json.dumps(header)}\n".encode(), *(buffer.data for buffer in buffers)]
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    write_atomically(*store_for(path, storage_options), *parts, checksum.to_bytes(4, "little"))
+
+
+def read_array(path: Path, storage_options: StorageOptions) -> Array:
+    store, location = store_for(path, storage_options)
+    if (file := store.find(location)) is None:
+        raise FileNotFoundError(f"there is no file {printable(store.display(location))}")
+    if file.peek(len(_OPENING)) != _OPENING:
+        raise DataError("this is not a file that Variable.save wrote", file.path)
+    content = file.peek(file.size)
+    try:
+        start = content.index(b"\n") + 1
+        header = json.loads(content[:start])
+        if (version := header["version"]) == VERSION:
+            if zlib.crc32(memoryview(content)[:-4]) != int.from_bytes(content[-4:], "little"):
+                raise ValueError("its checksum is wrong")
+            return _cells(header, memoryview(content)[start:-4])
+    except (ValueError, LookupError, TypeError, RecursionError, pa.ArrowException) as error:
+        raise DataError(f"the file is damaged ({error}); restore it", file.path) from None
+    reason = f"the file has format version {excerpt(version)}, not {VERSION}; upgrade Feedline"
+    raise DataError(reason, file.path)
+
+
+def _cells(header: dict[str, Any], payload: memoryview) -> Array:
+    dtype, shape = resolve_dtype(header["dtype"]), header["shape"]
+    if dtype.kind not in "TO":
+        return np.frombuffer(payload, dtype).reshape(shape)
+    cut = 8 * (math.prod(shape) + 1)
+    offsets = np.frombuffer(payload[:cut], np.int64).copy()  # The copy is aligned.
+    strings = Strings.from_buffers((payload[cut:], offsets), dtype == TEXT)
+    strings.flat.validate(full=True)
+    return strings.stacked().reshape(shape)
