@@ -93,7 +93,7 @@ class Conll(Lines):
             return NOT_UTF8
         return (
             f"expected {len(self.columns)} columns between {'tabs' if tabs else 'spaces'}, but "
-            f"{excerpt(line.decode(errors='replace'))} has {count}; mend the line, or pass "
+            f"{excerpt(line.rstrip().decode(errors='replace'))} has {count}; mend the line, or pass "
             "columns= with a name or None for each column"
         )
 

@@ -32,10 +32,10 @@ def write_array(array: Array, path: Path, storage_options: StorageOptions) -> No
     cells = to_column(array.reshape(-1))
     if isinstance(cells, Strings):
         data, offsets = cells.buffers()
-        buffers = [offsets.view(np.uint8), data]
+        buffers: list[Any] = [offsets.view(np.uint8), data]
     else:
         buffers = [cells.stacked().view(np.uint8)]
-    parts: list[Any] = [f"{json.dumps(header)}\n".encode(), *(buffer.data for buffer in buffers)]
+    parts: list[Any] = [f"{json.dumps(header)}\n".encode(), *(memoryview(b) for b in buffers)]
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
