@@ -9,6 +9,7 @@ from typer import Argument, Option
 from feedline.cli.inputs import Reading, kind_by_name, with_reading_flags
 from feedline.cli.terminal import progress
 from feedline.core.errors import printable
+from feedline.core.plan import Op
 from feedline.dataset import plan_of
 from feedline.formats.csv.writing import CsvEncoder
 from feedline.formats.jsonl import JsonLinesEncoder
@@ -44,6 +45,14 @@ def convert(
     escape_formulas: Annotated[
         bool, Option("--escape-formulas", help="Make CSV safe for spreadsheets.")
     ] = False,
+    ray: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            help="Convert on a Ray cluster, such as auto. Each shard is one task's work, and "
+            "holds consecutive rows.",
+        ),
+    ] = None,
 ) -> None:
     """Convert between CSV, JSON Lines, Parquet and TFRecord."""
     began, rows = time.perf_counter(), 0
@@ -67,6 +76,15 @@ def convert(
             rows += more
             advance(more)
 
-        paths = Writer(encoder, prefix, shards, compression, overwrite, progress=count).write(plan)
+        writer = Writer(encoder, prefix, shards, compression, overwrite, progress=count)
+        paths = _write_on(ray, writer, plan) if ray else writer.write(plan)
     where = paths[0] if len(paths) == 1 else f"{len(paths)} shards, {paths[0]} and so on"
     print(f"Wrote {rows:,} rows in {time.perf_counter() - began:.1f} s to {printable(where)}")
+
+
+def _write_on(address: str, writer: Writer, plan: Op) -> list[str]:
+    from feedline.integrations.ray.tasks import connected  # Ray is an extra.
+    from feedline.integrations.ray.writing import write_on_ray
+
+    with connected(address):
+        return write_on_ray(writer, plan)

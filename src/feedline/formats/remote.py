@@ -42,6 +42,9 @@ class RemoteStore(Store):
     def display(self, location: str) -> str:
         return public(location)
 
+    def anchored(self, location: str) -> str:
+        return location
+
     # Listing
 
     def find(self, location: str) -> File | None:

@@ -22,6 +22,7 @@ class File:
     store: "Store" = field(repr=False, compare=False)
     location: str = field(repr=False)  # what the store opens
     key: str = ""  # the path within the dataset's folder, which stays when the folder moves
+    anchor: str = field(default="", repr=False, compare=False)  # a local file's absolute path
 
     def read(self, start: int = 0, stop: int | None = None, step: int = 1 << 20) -> Iterator[bytes]:
         """The bytes of a range, in pieces of `step`."""
@@ -56,8 +57,9 @@ class Store:
     def display(self, location: str) -> str:
         return location
 
-    def _file(self, location: str, status: os.stat_result) -> File:
-        return File(location, status.st_size, str(status.st_mtime_ns), self, location)
+    def anchored(self, location: str) -> str:
+        """The same place, from any working directory."""
+        return location if os.path.isabs(location) else os.path.join(os.getcwd(), location)
 
     def find(self, location: str) -> File | None:
         """The file at `location`, unless there is a folder or nothing."""
@@ -69,7 +71,7 @@ class Store:
             return None
         if not stat.S_ISREG(status.st_mode):
             raise DataError("a pipe or device cannot be read twice; save it to a file", location)
-        return self._file(location, status)
+        return File(location, *_version(status), self, location, anchor=self.anchored(location))
 
     def is_folder(self, location: str) -> bool:
         return os.path.isdir(location)
@@ -84,11 +86,11 @@ class Store:
     def read(self, file: File, start: int, stop: int, step: int) -> Iterator[bytes]:
         # Opened for each piece, so a thousand interleaved files hold no descriptors.
         for offset in range(start, stop, step):
-            with open(file.location, "rb") as stream:
+            with open(file.anchor, "rb") as stream:
                 stream.seek(offset)
                 piece = stream.read(min(step, stop - offset))
-                now = self._file(file.location, os.fstat(stream.fileno()))
-            if (now.size, now.stamp) != (file.size, file.stamp):
+                now = _version(os.fstat(stream.fileno()))
+            if now != (file.size, file.stamp):
                 raise file.changed()
             yield piece
 
@@ -110,6 +112,10 @@ class Store:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def _version(status: os.stat_result) -> tuple[int, str]:
+    return status.st_size, str(status.st_mtime_ns)
 
 
 class LocalOutput:

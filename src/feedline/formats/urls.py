@@ -8,7 +8,7 @@ from urllib.parse import unquote
 _QUERY = re.compile(r"(https?://[^?]*)\?(.*)", re.IGNORECASE | re.DOTALL)
 # A web address may have a token for a name, and a careless password may hold slashes.
 _USERINFO = re.compile(
-    r"(?:(?<=http://)|(?<=https://))[^/?]*@|(?<=://)[^/:\[]{2,}:(?!\d+(?:/|$))[^@]*@(?:[^/]*@)?",
+    r"(?:(?<=http://)|(?<=https://))[^/?]*@|(?<=://)[^/?:\[]*:(?!\d+(?:[/?]|$))[^@]*@(?:[^/?]*@)?",
     re.IGNORECASE,
 )
 _URL_IN_TEXT = re.compile(r"\w+://[^\s'\"]+")
