@@ -1,0 +1,57 @@
+"""A plan as a `tf.data.Dataset`."""
+
+from collections.abc import Iterator
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedline.core.iterator import DatasetIterator
+from feedline.core.plan import UNKNOWN, Op
+from feedline.core.ragged import Ragged
+from feedline.core.spec import ArraySpec, element_spec
+from feedline.core.structure import Nest, map_leaves
+from feedline.ops.batching import PaddedBatch
+from feedline.ops.sequences import BatchByTokens, BucketBySequenceLength
+
+_PADDING = PaddedBatch | BatchByTokens | BucketBySequenceLength
+
+
+def to_tf(plan: Op) -> Any:
+    specs = element_spec(plan)
+    if any(isinstance(op, _PADDING) for op in plan.walk()):  # A sample's widths prove nothing.
+        specs = map_leaves(lambda spec: replace(spec, shape=(None,) * len(spec.shape)), specs)
+    with DatasetIterator(plan.preview(), 0) as sample:
+        signature = map_leaves(_tensor_spec, specs, next(sample))
+    caller = copy_context()  # It holds `fl.options`; TensorFlow iterates on its own threads.
+
+    def generate() -> Iterator[Nest]:
+        with caller.copy().run(DatasetIterator, plan) as elements:
+            for element in elements:
+                yield map_leaves(_value, element)
+
+    dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+    if (count := plan.cardinality()) == UNKNOWN:
+        return dataset
+    return dataset.apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _tensor_spec(spec: ArraySpec, example: Any) -> Any:
+    dtype = tf.string if spec.dtype.kind in "TO" else tf.as_dtype(spec.dtype)
+    ragged_axes = 0
+    while isinstance(example, Ragged):
+        ragged_axes, example = ragged_axes + 1, example.values
+    if not ragged_axes:
+        return tf.TensorSpec(spec.shape, dtype)
+    shape = (*[None] * (ragged_axes + 1), *spec.shape[ragged_axes + 1 :])
+    return tf.RaggedTensorSpec(shape, dtype, ragged_axes)
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, Ragged):
+        return tf.RaggedTensor.from_row_splits(_value(value.values), value.offsets, validate=False)
+    if isinstance(value, str | bytes) or value.dtype.kind == "T":
+        return np.array(value, object)  # NumPy's fixed-width strings would drop trailing NULs.
+    return value

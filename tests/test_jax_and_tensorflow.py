@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+from itertools import islice
+
+import numpy as np
+import pytest
+from support import elements
+
+import feedline as fl
+
+
+@pytest.fixture
+def jax():
+    import jax
+
+    return jax
+
+
+def shuffled():
+    return fl.range(23).shuffle(8).batch(3)
+
+
+@pytest.mark.parametrize("prefetch", [0, 2, 50])
+def test_jax_epochs_and_resume(jax, prefetch):
+    batches = shuffled().to_jax(prefetch=prefetch)
+    assert [batch.tolist() for batch in batches] == elements(shuffled(), 0)
+    first, second = iter(batches), iter(shuffled().to_jax(sharding=jax.devices()[0]))
+    head = list(islice(first, 3))
+    first.close()
+    second.load_state_dict(first.state_dict())
+    assert isinstance(head[0], jax.Array)
+    assert [batch.tolist() for batch in [*head, *second]] == elements(shuffled(), 1)
+    assert list(first) == []
+
+
+def test_jax_never_wraps_an_integer_and_raises_in_turn(jax):
+    dataset = fl.from_tensor_slices({"id": [1, 2, 2**31, 4]}).batch(1)
+    batches = iter(dataset.to_jax())
+    assert [int(batch["id"][0]) for batch in islice(batches, 2)] == [1, 2]
+    with pytest.raises(OverflowError, match="'id' holds 2147483648.*jax_enable_x64"):
+        next(batches)
+    with jax.enable_x64(True):
+        assert [int(batch["id"][0]) for batch in dataset.to_jax()] == [1, 2, 2**31, 4]
+
+
+def test_jax_warns_once_where_it_rounds_a_float():
+    assert len(list(fl.from_tensor_slices(np.array([0.5, np.nan])).to_jax())) == 2
+    with pytest.warns(fl.FeedlineWarning, match="rounds field 'x'.*dtype='float32'") as caught:
+        list(fl.from_tensor_slices({"x": np.array([0.1, 0.2])}).to_jax())
+    assert len(caught) == 1
+
+
+SHARDED = """
+import jax, feedline as fl
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+sharding = NamedSharding(Mesh(jax.devices(), "rows"), PartitionSpec("rows"))
+for batch in fl.range(5).batch(4).to_jax(sharding=sharding):
+    print([shard.data.tolist() for shard in batch.addressable_shards])
+"""
+
+
+def test_jax_shards_a_batch_over_two_devices():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    result = subprocess.run(
+        [sys.executable, "-c", SHARDED], env=environment, capture_output=True, text=True
+    )
+    assert result.stdout == "[[0, 1], [2, 3]]\n"
+    assert "drop_remainder=True" in result.stderr
+
+
+def test_tf_epochs_and_length(tf):
+    dataset = shuffled().to_tf()
+    assert dataset.element_spec == tf.TensorSpec([None], tf.int64)
+    assert len(dataset) == 8
+    for epoch in range(2):
+        assert [batch.numpy().tolist() for batch in dataset] == elements(shuffled(), epoch)
+    assert fl.range(2).repeat().to_tf().cardinality() == tf.data.INFINITE_CARDINALITY
+
+
+def test_tf_text_bytes_and_ragged(tf):
+    rows = {"text": ["é", "b\0"], "raw": [b"a\0", b""], "words": [["a"], ["b", "c"]]}
+    dataset = fl.from_tensor_slices((rows, np.eye(2)))
+    ((batch, matrix),) = dataset.ragged_batch(2).to_tf()
+    assert batch["text"].numpy().tolist() == ["é".encode(), b"b\0"]
+    assert batch["raw"].numpy().tolist() == rows["raw"]
+    assert batch["words"].to_list() == [[b"a"], [b"b", b"c"]]
+    assert (matrix.dtype, matrix.numpy().tolist()) == (tf.float64, [[1, 0], [0, 1]])
+    assert [row["raw"].numpy() for row, _ in dataset.to_tf()] == rows["raw"]
+
+
+def test_tf_padded_batches_of_different_widths(tf):
+    dataset = fl.range(600).map(lambda n: np.arange(1 + n // 500)).padded_batch(2)
+    assert [batch.numpy().tolist() for batch in dataset.to_tf()] == elements(dataset)
