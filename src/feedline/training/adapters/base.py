@@ -1,0 +1,57 @@
+"""What the Estimator asks of a model."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar
+
+from feedline.core.plan import Op
+from feedline.core.structure import Nest
+from feedline.training.inputs import Pair, count_rows
+from feedline.training.ranks import Ranks
+
+
+class Adapter(ABC):
+    kind: ClassVar[str]  # names the format of `save` in a checkpoint
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def ranks(self) -> Ranks:
+        """The processes that train this model together."""
+        return Ranks.alone()
+
+    def training(self, plan: Op) -> AbstractContextManager[None]:
+        """Surrounds the steps of one call to `train`."""
+        return nullcontext()
+
+    @abstractmethod
+    def train(self, features: Nest, labels: Nest) -> None: ...
+
+    @abstractmethod
+    def latest_loss(self) -> float | None:
+        """The loss on the last batch. It is asked for now and then, as it may cost a wait."""
+
+    @abstractmethod
+    def predict(self, features: Nest) -> Nest: ...
+
+    def measure(self, features: Nest, labels: Nest) -> Mapping[str, Any]:
+        """Means over one batch."""
+        return {}
+
+    def evaluate(self, batches: Iterator[Pair]) -> dict[str, float]:
+        """Means over all rows."""
+        sums: dict[str, float] = defaultdict(float)
+        total = 0
+        for features, labels in batches:
+            total += (rows := count_rows(labels))
+            for name, mean in self.measure(features, labels).items():
+                sums[name] += float(mean) * rows
+        return {name: value / total for name, value in sums.items()}
+
+    @abstractmethod
+    def save(self) -> bytes: ...
+
+    @abstractmethod
+    def load(self, saved: bytes) -> None: ...

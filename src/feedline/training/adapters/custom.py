@@ -1,0 +1,33 @@
+"""Any object that follows the model protocol."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.core.structure import Nest
+from feedline.training.adapters.base import Adapter
+from feedline.training.packing import pack, unpack
+
+METHODS = ("train_step", "predict", "state_dict", "load_state_dict")
+
+
+class CustomAdapter(Adapter):
+    kind = "custom"
+    _loss: Any = None
+
+    def train(self, features: Nest, labels: Nest) -> None:
+        self._loss = self.model.train_step(features, labels)
+
+    def latest_loss(self) -> float | None:
+        return None if self._loss is None else float(self._loss)
+
+    def predict(self, features: Nest) -> Nest:
+        return self.model.predict(features)
+
+    def measure(self, features: Nest, labels: Nest) -> Mapping[str, Any]:
+        return self.model.test_step(features, labels) if hasattr(self.model, "test_step") else {}
+
+    def save(self) -> bytes:
+        return pack(self.model.state_dict())
+
+    def load(self, saved: bytes) -> None:
+        self.model.load_state_dict(unpack(saved))

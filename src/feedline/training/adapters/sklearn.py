@@ -1,0 +1,73 @@
+"""scikit-learn models with `partial_fit`."""
+
+import pickle
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import log_loss, mean_squared_error
+
+from feedline.core.plan import Op
+from feedline.core.structure import Nest
+from feedline.training.adapters.base import Adapter
+from feedline.training.inputs import Pair, one_pass, pairs
+
+
+class SklearnAdapter(Adapter):
+    kind = "sklearn"
+    _batch: Pair
+    _classes: Any = None
+
+    @contextmanager
+    def training(self, plan: Op) -> Iterator[None]:
+        """A classifier must be told every class at its first step, which costs a pass."""
+        if is_classifier(self.model) and not hasattr(self.model, "classes_"):
+            with pairs(one_pass(plan)) as batches:
+                found = {c for _, labels in batches for c in np.unique(labels).tolist()}
+            self._classes = np.array(sorted(found))
+        yield
+
+    def train(self, features: Nest, labels: Nest) -> None:
+        first = {} if self._classes is None else {"classes": self._classes}
+        self.model.partial_fit(_matrix(features), _target(labels), **first)
+        self._batch, self._classes = (features, labels), None
+
+    def latest_loss(self) -> float | None:
+        return self.measure(*self._batch).get("loss")
+
+    def predict(self, features: Nest) -> Nest:
+        return self.model.predict(_matrix(features))
+
+    def measure(self, features: Nest, labels: Nest) -> Mapping[str, Any]:
+        model, x, y = self.model, _matrix(features), _target(labels)
+        if is_regressor(model):
+            return {"loss": mean_squared_error(y, model.predict(x))}
+        means = {"accuracy": model.score(x, y)} if is_classifier(model) else {}
+        if means and hasattr(model, "predict_proba"):
+            means["loss"] = log_loss(y, model.predict_proba(x), labels=model.classes_)
+        return means
+
+    def save(self) -> bytes:
+        return pickle.dumps(self.model)
+
+    def load(self, saved: bytes) -> None:
+        model = pickle.loads(saved)
+        if type(model) is not type(self.model):
+            raise ValueError(f"it holds a {type(model).__name__}")
+        self.model = model
+
+
+def _matrix(features: Nest) -> Nest:
+    if isinstance(features, dict | tuple):
+        raise TypeError(
+            "scikit-learn takes the features as one matrix; stack the columns, "
+            "as in ds.as_tuple(['a', 'b'], 'label')"
+        )
+    return features
+
+
+def _target(labels: Any) -> Any:
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    return np.array(labels.tolist()) if labels.dtype.kind == "T" else labels

@@ -1,0 +1,94 @@
+"""Checkpoints: each is one ZIP file, so it commits in one step and its CRCs show damage."""
+
+import io
+import json
+import re
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from feedline.core.errors import DataError, printable, warn
+from feedline.formats.commit import write_atomically
+from feedline.formats.storage import File, Store
+
+FORMAT, VERSION = "feedline.checkpoint", 1
+_MANIFEST = "checkpoint.json"
+_NAME = re.compile(r"checkpoint-(\d+)\.zip")
+_DRAFT = re.compile(rf"\.{_NAME.pattern}\.[0-9a-f]+\.new")
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    epoch: int
+    inputs: list[dict[str, Any]]  # each rank's iterator state; none at the start of an epoch
+    world_size: int
+    model_kind: str
+    files: dict[str, bytes]  # "model", "random/RANK" and "objects/RANK/KIND/NAME"
+
+
+def _encode(checkpoint: Checkpoint) -> memoryview:
+    fields = checkpoint._asdict() | {"files": list(checkpoint.files)}
+    manifest = json.dumps({"format": FORMAT, "version": VERSION, **fields}).encode()
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in {_MANIFEST: manifest, **checkpoint.files}.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getbuffer()
+
+
+def _decode(file: File) -> Checkpoint:
+    content = io.BytesIO(file.peek(max(file.size, 1)))
+    try:
+        with zipfile.ZipFile(content) as archive:
+            fields = json.loads(archive.read(_MANIFEST))
+            if (fields.pop("format"), version := fields.pop("version")) == (FORMAT, VERSION):
+                files = {name: archive.read(name) for name in fields.pop("files")}
+                return Checkpoint(**fields, files=files)
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile reports damage with errors of many types.
+        raise DataError(f"this checkpoint is damaged ({error!r})", file.path) from error
+    raise ValueError(
+        f"{printable(file.path)} has format version {version}, and this Feedline reads "
+        f"version {VERSION}; upgrade Feedline"
+    )
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """The checkpoints in one folder."""
+
+    store: Store
+    folder: str  # with its last separator
+    keep: int
+
+    def latest(self) -> Checkpoint | None:
+        """The newest that is whole, or None in a folder without any."""
+        damage = None
+        for _, name in self._newest_first():
+            if damage:
+                warn(f"{damage}; going back to {name}")
+            if file := self.store.find(self.folder + name):
+                try:
+                    return _decode(file)
+                except DataError as error:
+                    damage = error
+        if damage:
+            reason = f"{damage.reason}, and no whole one is left; remove it to train from the start"
+            raise DataError(reason, damage.file)
+        return None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Then removes all but the last few, and the drafts of saves that were killed."""
+        location = f"{self.folder}checkpoint-{checkpoint.step:09d}.zip"
+        write_atomically(self.store, location, _encode(checkpoint))
+        earlier = [name for step, name in self._newest_first() if step <= checkpoint.step]
+        drafts = filter(_DRAFT.fullmatch, self.store.names(self.folder))
+        for name in [*earlier[self.keep :], *drafts]:
+            with suppress(FileNotFoundError):
+                self.store.remove(self.folder + name)
+
+    def _newest_first(self) -> list[tuple[int, str]]:
+        matches = filter(None, map(_NAME.fullmatch, self.store.names(self.folder)))
+        return sorted(((int(match[1]), match[0]) for match in matches), reverse=True)

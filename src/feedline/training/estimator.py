@@ -1,0 +1,231 @@
+"""`Estimator`: trains, evaluates and predicts, and goes on after a crash."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from feedline.core.errors import function, printable, warn, whole
+from feedline.core.iterator import DatasetIterator
+from feedline.core.plan import Op
+from feedline.dataset import Dataset
+from feedline.formats.files import Path
+from feedline.formats.storage import StorageOptions, store_for
+from feedline.ops.launcher import rank_and_world
+from feedline.training.adapters import adapt
+from feedline.training.adapters.base import Adapter
+from feedline.training.checkpoints import Checkpoint, Checkpoints
+from feedline.training.evaluation import Metrics, evaluate
+from feedline.training.events import EventLog
+from feedline.training.inputs import Input, Position, checked_pairs, is_shared, plan_from
+from feedline.training.predictions import predictions
+from feedline.training.progress import Monitor
+from feedline.training.randomness import load_random_state, save_random_state
+from feedline.training.ranks import Ranks
+from feedline.training.registry import Registry
+
+Registered = TypeVar("Registered")
+
+
+class Estimator:
+    """Runs a model over datasets of `(features, labels)` batches, and keeps its checkpoints.
+
+    The model is built on first use, and given the newest checkpoint in `model_dir`.
+
+    Args:
+        model_fn: Takes `params`. Returns a scikit-learn model with `partial_fit`, a compiled Keras
+            model, PyTorch's `(module, optimizer, loss)` with an optional scheduler, or an object
+            with `train_step(features, labels)`, `predict(features)`, `state_dict()` and
+            `load_state_dict(state)`.
+        model_dir: A folder or URL for checkpoints and TensorBoard's files. Without it, nothing is
+            written. Loading a scikit-learn checkpoint unpickles it, so it must be one you trust.
+        params: Passed to `model_fn`; by default an empty dict.
+        checkpoint_every: Steps between checkpoints. One is also written when `train` ends.
+        keep_checkpoints: How many of the newest are kept.
+        storage_options: Passed to fsspec for a URL.
+    """
+
+    def __init__(
+        self,
+        model_fn: Callable[[Any], Any],
+        model_dir: Path | None = None,
+        params: Any = None,
+        *,
+        checkpoint_every: int = 1000,
+        keep_checkpoints: int = 3,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        self._model_fn, self._params = function(model_fn), {} if params is None else params
+        self._interval = whole("checkpoint_every", checkpoint_every, 1)
+        keep = whole("keep_checkpoints", keep_checkpoints, 1)
+        self._checkpoints = None
+        if model_dir is not None:
+            store, folder = store_for(model_dir, storage_options)
+            self._checkpoints = Checkpoints(store, (folder or ".").removesuffix("/") + "/", keep)
+        self._registry, self._position = Registry(), Position()
+        self._saved = self._checkpoints.latest() if self._checkpoints else None
+        if saved := self._saved:
+            self._registry.restore(saved.files, saved.world_size)
+            self._position = Position(saved.step, saved.epoch, saved.inputs)
+        self._step = self._position.step
+
+    @property
+    def step(self) -> int:
+        """The number of batches trained on, earlier runs included."""
+        return self._step
+
+    @property
+    def model(self) -> Any:
+        """The model, or for PyTorch the module, with its trained weights."""
+        return self._adapter.model
+
+    def register(self, name: str, obj: Registered) -> Registered:
+        """Keeps a `Variable`, `Vocabulary` or `Statistics` in every checkpoint, and returns it.
+
+        A variable is given the value last kept under this name. The other two cannot change, so it
+        is an error if they differ from the ones that the model was trained with.
+        """
+        self._registry.add(name, obj)
+        return obj
+
+    def registered(self, name: str) -> Any:
+        """The object kept under this name, by this run or in the checkpoint."""
+        return self._registry.get(name)
+
+    def train(
+        self, input_fn: Input, steps: int | None = None, max_steps: int | None = None
+    ) -> Self:
+        """Goes on from where training last stopped, by default to the end of the epoch.
+
+        Args:
+            input_fn: A dataset of `(features, labels)` batches, or a function that returns one.
+            steps: Train on this many more batches, over as many epochs as that takes.
+            max_steps: Train until `step` is this. Use it in a script that may be run again.
+        """
+        if steps is not None and max_steps is not None:
+            raise ValueError("pass steps (how many more) or max_steps (how many in all), not both")
+        last = None if max_steps is None else whole("max_steps", max_steps, 0)
+        last = last if steps is None else self._step + whole("steps", steps, 0)
+        plan = plan_from(input_fn)
+        if last is None and plan.endless:
+            raise ValueError("this input is endless; pass steps= or max_steps=")
+        self._check_ranks(plan)
+        if last is not None and last <= self._step:
+            return self
+        model, log = self._adapter, self._log("")
+        monitor = Monitor(model.latest_loss, log, self._step, last, visible=not self._ranks.rank)
+        with model.training(plan), monitor:
+            first = self._step
+            while self._step == first or (last is not None and self._step < last):
+                self._train_epoch(plan, last, monitor)
+            self._save(monitor)
+        return self
+
+    def evaluate(self, input_fn: Input, *, metrics: Metrics | None = None) -> dict[str, float]:
+        """The model's loss and metrics as means over the rows, and their `count`.
+
+        Args:
+            input_fn: As for `train`. It must end.
+            metrics: Functions of `(labels, predictions)`, such as `sklearn.metrics.r2_score`. Each
+                is called once with all rows, which are held in memory; an array is averaged.
+        """
+        plan = plan_from(input_fn)
+        results = evaluate(self._trained(), plan, self._ranks, metrics or {})
+        if log := self._log("eval/"):
+            log.add(self._step, results)
+            log.flush()
+        return results
+
+    def predict(self, input_fn: Input, *, in_source_order: bool = False) -> Dataset:
+        """A dataset of dict batches: `origin`, `prediction` and, if the input has one, `label`.
+
+        The model runs as the result is iterated or written, with the weights that it has then.
+
+        Args:
+            input_fn: Gives batches of `(features, labels)`, or of features alone.
+            in_source_order: Sorts the rows by file and row, on disk if they exceed the memory
+                limit, and gives them 1,024 at a time.
+        """
+        plan = plan_from(input_fn)
+        return Dataset(predictions(plan, self._trained().predict, in_source_order))
+
+    @cached_property
+    def _adapter(self) -> Adapter:
+        adapter = adapt(self._model_fn(self._params))
+        if saved := self._saved:
+            try:
+                if saved.model_kind != adapter.kind:
+                    raise ValueError(f"it holds a {saved.model_kind} model")
+                adapter.load(saved.files["model"])
+            except (RuntimeError, ValueError) as error:
+                raise ValueError(
+                    f"the checkpoint in {self._folder} does not fit what model_fn returned: "
+                    f"{error}; for a new model, use a new model_dir"
+                ) from error
+            if random_state := saved.files.get(f"random/{rank_and_world()[0]}"):
+                load_random_state(random_state)
+        self._saved = None
+        return adapter
+
+    @cached_property
+    def _ranks(self) -> Ranks:
+        return self._adapter.ranks()
+
+    @property
+    def _folder(self) -> str:
+        assert self._checkpoints
+        return printable(self._checkpoints.store.display(self._checkpoints.folder))
+
+    def _trained(self) -> Adapter:
+        if self._checkpoints and not self._step:
+            warn(f"{self._folder} has no checkpoint, so the model is as model_fn made it")
+        return self._adapter
+
+    def _log(self, subfolder: str) -> EventLog | None:
+        if not self._checkpoints or self._ranks.rank:
+            return None
+        return EventLog(self._checkpoints.store, self._checkpoints.folder + subfolder)
+
+    def _check_ranks(self, plan: Op) -> None:
+        if self._ranks.size > 1 and not is_shared(plan, self._ranks, "drop"):
+            raise ValueError("every rank would train on every row; put .distribute() before batch")
+        if len(set(steps := self._ranks.gather(self._step))) > 1:
+            raise ValueError(f"the ranks are at steps {steps}; all must see the same model_dir")
+
+    def _train_epoch(self, plan: Op, last: int | None, monitor: Monitor) -> None:
+        """Trains until the epoch ends or step `last` is done, and moves the position there."""
+        start = self._position
+        with DatasetIterator(plan, start.epoch) as elements:
+
+            def here() -> Position:
+                return Position(self._step, start.epoch, self._ranks.gather(elements.state_dict()))
+
+            if start.resume(elements, self._ranks, self._step):
+                batches = monitor.timed(checked_pairs(plan, elements))
+                for batch in islice(batches, None if last is None else last - self._step):
+                    self._adapter.train(*batch)
+                    self._step += 1
+                    monitor.stepped(self._step)
+                    if self._step % self._interval == 0 and self._step != last:
+                        self._position = here()
+                        self._save(monitor)
+            if self._step == start.step and not start.states:
+                raise ValueError(
+                    "the input has no batches; is it empty, or shorter than one batch with "
+                    "drop_remainder=True?"
+                )
+            self._position = here() if self._step == last else start.next_epoch(self._step)
+
+    def _save(self, monitor: Monitor) -> None:
+        monitor.flush()
+        if not self._checkpoints:
+            return
+        ranks, position = self._ranks, self._position
+        files = self._registry.files(ranks)
+        for rank, random_state in enumerate(ranks.gather(save_random_state())):
+            files[f"random/{rank}"] = random_state
+        if not ranks.rank:
+            files["model"] = self._adapter.save()
+            place = self._step, position.epoch, position.states
+            self._checkpoints.save(Checkpoint(*place, ranks.size, self._adapter.kind, files))
+        ranks.gather(None)  # No rank goes on before the file is whole.

@@ -1,0 +1,110 @@
+"""Predictions as a plan: each beside its row's origin and label."""
+
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+
+from feedline.core.block import Block, Json, Keys
+from feedline.core.columns import Index, offsets_of
+from feedline.core.origins import ROW_BITS, ROW_MASK, first_origins
+from feedline.core.plan import Op, Unary
+from feedline.core.run import Run
+from feedline.core.sorting import sort_by_key
+from feedline.core.structure import Nest, leaves, map_leaves
+from feedline.formats.source import ReadFiles
+from feedline.ops import collate
+from feedline.ops.batching import Batch, Unbatch
+from feedline.ops.fields import WithOrigin
+from feedline.ops.mapping import Map
+from feedline.training.inputs import check_batched, count_rows
+
+_SORTED_BATCH = 1024
+
+
+def predictions(plan: Op, predict: Callable[[Nest], Nest], in_source_order: bool) -> Op:
+    def predicted(origin: dict[str, Any], element: Nest) -> dict[str, Any]:
+        check_batched(plan, element)
+        labelled = isinstance(element, tuple) and len(element) == 2
+        features = element[0] if isinstance(element, tuple) and len(element) <= 2 else element
+        prediction = map_leaves(np.asarray, predict(features))
+        rows = len(origin["row"]) if np.ndim(origin["row"]) else count_rows(features)
+        for part in leaves(prediction):
+            if part.shape[:1] != (rows,):
+                raise ValueError(
+                    f"the model must predict once for each of {rows} rows, "
+                    f"but gave shape {part.shape}"
+                )
+        if not np.ndim(origin["row"]):  # The source gave the batch whole.
+            origin = map_leaves(lambda value: np.full(rows, value), origin)
+        label = {"label": element[1]} if labelled else {}
+        return {"origin": origin, "prediction": prediction, **label}
+
+    result = Map(WithOrigin(plan), predicted)
+    if not in_source_order:
+        return result
+    if plan.endless:
+        raise ValueError("an endless input cannot be sorted; leave out repeat(), or use take(n)")
+    return Batch(SourceOrder(Unbatch(result)), _SORTED_BATCH, False, _grouped)
+
+
+def _grouped(run: Run, rows: Block, offsets: Index) -> Block:
+    """Unlike `batch`, it accepts rows that were padded to different lengths."""
+    return collate.group(rows, offsets)
+
+
+@dataclass(frozen=True, eq=False)
+class SourceOrder(Unary):
+    """Sorts rows by origin, on disk where they exceed the memory limit. It restarts from its top.
+
+    Keys must be spread evenly, which takes each file's extent. So the rows are spooled first.
+    """
+
+    def read(self, run: Run, point: Json) -> Iterator[Block]:
+        with tempfile.TemporaryFile(prefix="feedline-sort-") as file:
+            spool, emitted = _Spool(file), 0
+            for block in run.open(self.input):
+                spool.add(block)
+            for picking in sort_by_key(run, spool.keyed(self._listed_order(run))):
+                yield picking.block().at(None, emitted)
+                emitted += picking.rows
+
+    def _listed_order(self, run: Run) -> list[int]:
+        """The run's sources as their reader lists them, and any others by name."""
+        paths = [f.path for op in self.walk() if isinstance(op, ReadFiles) for f in op.files]
+        places, names = {path: place for place, path in enumerate(paths)}, run.origins.names
+        return sorted(range(len(names)), key=lambda n: (places.get(names[n], len(paths)), names[n]))
+
+    def preview(self) -> Op:
+        return self.input.preview()
+
+
+@dataclass
+class _Spool:
+    file: IO[bytes]
+    blocks: int = 0
+    extents: dict[int, int] = field(default_factory=dict)  # by source: its last row, plus one
+
+    def add(self, block: Block) -> None:
+        origins = np.sort(first_origins(block))
+        for last in origins[np.diff(origins >> ROW_BITS, append=-1) != 0].tolist():
+            source = last >> ROW_BITS
+            self.extents[source] = max(self.extents.get(source, 0), (last & ROW_MASK) + 1)
+        pickle.dump(block.compact(), self.file, pickle.HIGHEST_PROTOCOL)
+        self.blocks += 1
+
+    def keyed(self, order: list[int]) -> Iterator[tuple[Keys, Block]]:
+        """A key is the row's place among all sources, then its arrival, which breaks ties."""
+        bounds = offsets_of([self.extents.get(source, 0) for source in order])
+        starts = bounds[:-1][np.argsort(order)]
+        stride, arrived = np.uint64((2**64 - 1) // max(int(bounds[-1]), 1)), 0
+        self.file.seek(0)
+        for _ in range(self.blocks):
+            block = pickle.load(self.file)
+            origins = first_origins(block)
+            places = (starts[origins >> ROW_BITS] + (origins & ROW_MASK)).astype(np.uint64)
+            yield places * stride + np.arange(arrived, arrived + len(block), dtype=np.uint64), block
+            arrived += len(block)

@@ -1,0 +1,98 @@
+"""The variables, vocabularies and statistics that checkpoints keep beside the model."""
+
+import json
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from feedline.core.errors import excerpt, warn
+from feedline.ops.launcher import rank_and_world
+from feedline.text.vocabulary import Vocabulary
+from feedline.training.ranks import Ranks
+from feedline.training.statistics import Statistics
+from feedline.training.variable import Variable
+
+_KINDS: dict[str, Any] = {"variable": Variable, "vocabulary": Vocabulary, "statistics": Statistics}
+_NAME = re.compile(r"\w[\w.-]*")
+_FILE = re.compile(rf"objects/(\d+)/({'|'.join(_KINDS)})/({_NAME.pattern})")
+
+
+class Registry:
+    """What a checkpoint held stays in later ones, whether or not it is registered again."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, Any] = {}
+
+    def add(self, name: str, obj: Any) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise ValueError(f"a name is letters, digits, '_', '.' and '-', not {excerpt(name)}")
+        kind, kept = _kind(obj), self._objects.get(name, obj)
+        if kept is not obj:
+            if isinstance(obj, Variable) and _form(obj) == _form(kept):
+                obj.assign(kept.numpy())
+            elif _encode(obj) != _encode(kept):
+                raise ValueError(
+                    f"this {kind} differs from the one kept as {name!r}, which the model depends "
+                    f"on; use estimator.registered({name!r}), or a new model_dir"
+                )
+        self._objects[name] = obj
+
+    def get(self, name: str) -> Any:
+        if name not in self._objects:
+            raise KeyError(f"nothing is registered as {name!r}; there are {list(self._objects)}")
+        return self._objects[name]
+
+    def files(self, ranks: Ranks) -> dict[str, bytes]:
+        """Rank 0's objects, and the variables in which other ranks differ from it."""
+        own = {
+            f"{_kind(obj)}/{name}": _encode(obj)
+            for name, obj in self._objects.items()
+            if isinstance(obj, Variable) or not ranks.rank
+        }
+        everyone = ranks.gather(own)
+        return {
+            f"objects/{rank}/{name}": content
+            for rank, files in enumerate(everyone)
+            for name, content in files.items()
+            if not rank or content != everyone[0].get(name)
+        }
+
+    def restore(self, files: Mapping[str, bytes], saved_ranks: int) -> None:
+        own, ranks = rank_and_world()
+        for match in filter(None, map(_FILE.fullmatch, files)):  # Rank 0's come first.
+            rank, kind, name = match.groups()
+            if rank == "0" or (int(rank), saved_ranks) == (own, ranks):
+                self._objects[name] = _decode(kind, files[match[0]])
+            elif saved_ranks != ranks:
+                warn(f"the number of ranks has changed, so each gets rank 0's value of {name!r}")
+
+
+def _kind(obj: Any) -> str:
+    for name, kind in _KINDS.items():
+        if isinstance(obj, kind):
+            return name
+    raise TypeError(
+        f"register takes an fl.Variable, fl.Vocabulary or fl.Statistics, not {type(obj).__name__}"
+    )
+
+
+def _form(obj: Any) -> Any:
+    return isinstance(obj, Variable) and (obj.shape, obj.dtype)
+
+
+def _encode(obj: Any) -> bytes:
+    if isinstance(obj, Vocabulary):  # Its own file would leave out the numbering.
+        return json.dumps(obj._to_state()).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        obj.save(path := Path(folder, "object"))
+        return path.read_bytes()
+
+
+def _decode(kind: str, content: bytes) -> Any:
+    if _KINDS[kind] is Vocabulary:
+        return Vocabulary._from_state(json.loads(content))
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "object")).write_bytes(content)
+        return _KINDS[kind].load(path)
