@@ -1,0 +1,45 @@
+"""`feedline inspect`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, cast
+
+from typer import Argument, Option
+
+from feedline.cli.inputs import Reading, with_reading_flags
+from feedline.cli.terminal import progress
+from feedline.dataset import plan_of
+from feedline.formats.source import ReadFiles
+from feedline.inspection.page import page
+from feedline.inspection.snippet import python_call
+from feedline.inspection.survey import Survey
+from feedline.inspection.text import show
+
+
+@with_reading_flags
+def inspect(
+    files: Annotated[list[str], Argument(help="Files, folders, globs or URLs.")],
+    reading: Reading,
+    as_json: Annotated[bool, Option("--json", help="Print the whole report as JSON.")] = False,
+    html: Annotated[
+        Path | None, Option(metavar="PAGE.html", help="Also write a page with plots and images.")
+    ] = None,
+) -> None:
+    """Read every row, and show the schema, statistics and the Python call that reads the files."""
+    if html and html.suffix.lower() not in (
+        ".html",
+        ".htm",
+    ):  # `--html *.csv` must destroy nothing.
+        raise ValueError(f"--html takes the page to write, such as report.html, not {str(html)!r}")
+    reader, arguments = reading.call(files)
+    with progress("Inspecting") as advance:
+        survey = Survey(cast(ReadFiles, plan_of(reader(files, **arguments))), advance)
+    report = survey.report(python_call(survey, files, arguments))
+    if html:
+        html.parent.mkdir(parents=True, exist_ok=True)
+        html.write_text(page(report, survey.gallery.urls), encoding="utf-8")
+    if as_json:
+        print(json.dumps(asdict(report), allow_nan=False))
+    else:
+        show(report)

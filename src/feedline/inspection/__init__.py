@@ -1,0 +1,1 @@
+"""What `feedline inspect` finds out about files, and the ways to show it."""

@@ -1,0 +1,84 @@
+"""Python source that reads the surveyed files. Users' text enters it only through `repr`."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from feedline.formats.missing import defaults_by_name
+from feedline.formats.storage import store_for
+from feedline.formats.tfrecord.features import Feature, FixedLen
+from feedline.formats.tfrecord.parsing import Examples
+from feedline.inspection.fields import FieldSurvey
+from feedline.inspection.survey import Survey
+
+_MOST_FEATURES = 100  # A wider schema is left to inference.
+_PLACEHOLDERS = {"f": math.nan, "i": 0, "O": b""}  # by the kind of an inferred feature
+
+
+def python_call(survey: Survey, files: Sequence[str], given: Mapping[str, Any]) -> str:
+    """The call with the user's arguments, and whatever more it takes to deliver every row."""
+    arguments = {name: f"{_as_source(value)!r}," for name, value in given.items()}
+    format = survey.source.format
+    if isinstance(format, Examples) and 0 < len(survey.fields) <= _MOST_FEATURES:
+        arguments.pop("defaults", None)  # The features have them.
+        features = format.schema.features.items()
+        arguments["features"] = _dict(_feature(survey.fields[name], f) for name, f in features)
+    else:
+        arguments |= _for_missing(survey, given.get("defaults"))
+
+    paths = [store_for(path)[0].display(path) for path in files]
+    inside = repr(paths[0] if len(paths) == 1 else paths)
+    if arguments:
+        lines = [f"{inside},", *(f"{name}={source}" for name, source in arguments.items())]
+        inside = "".join(f"\n    {line}" for line in lines) + "\n"
+    return f"import feedline as fl\n\nds = fl.{survey.source.name}({inside})"
+
+
+def _feature(field: FieldSurvey, feature: Feature) -> str:
+    if isinstance(feature, FixedLen):
+        default = _PLACEHOLDERS[feature.dtype.kind] if field.missing else feature.default
+        feature = replace(feature, default=_as_source(default))
+    return _entry(field, f"fl.{feature!r}")
+
+
+def _for_missing(survey: Survey, given: Any) -> dict[str, str]:
+    """Integers and bools have no NaN. They get `defaults=`, or if it cannot reach them, go."""
+    takes_lists = isinstance(survey.source.format, Examples)
+    fillable = {
+        name: field
+        for name, field in survey.fields.items()
+        if name in survey.parts and (takes_lists or not field.shape)
+    }
+    stuck = [name for name, field in survey.fields.items() if not field.deliverable]
+    arguments = {}
+    if to_fill := [fillable[name] for name in stuck if name in fillable]:
+        chosen = defaults_by_name(given, {name: field.dtype for name, field in fillable.items()})
+        entries = [f"{name!r}: {_as_source(value)!r}," for name, value in chosen.items()]
+        entries += [_entry(field, "False" if field.dtype == bool else "0") for field in to_fill]
+        arguments["defaults"] = _dict(entries)
+    if lost := set(stuck) - set(fillable):
+        kept = [column for column, names in survey.parts.items() if lost.isdisjoint(names)]
+        arguments["columns"] = f"{kept!r},  # integers or bools are missing in {sorted(lost)!r}"
+    return arguments
+
+
+def _entry(field: FieldSurvey, source: str) -> str:
+    comment = f"  # {field.missing:,} missing; choose the default" if field.missing else ""
+    return f"{field.name!r}: {source},{comment}"
+
+
+def _dict(entries: Iterable[str]) -> str:
+    return "{" + "".join(f"\n        {entry}" for entry in entries) + "\n    },"
+
+
+class _NotFinite(float):
+    def __repr__(self) -> str:
+        return f"float('{float(self)}')"
+
+
+def _as_source(value: Any) -> Any:
+    """An equal value whose `repr` is Python. That of NaN is not."""
+    if isinstance(value, dict):
+        return {key: _as_source(part) for key, part in value.items()}
+    return _NotFinite(value) if isinstance(value, float) and not math.isfinite(value) else value
