@@ -1,0 +1,97 @@
+"""From timings to the bottleneck, and what to change."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from feedline.core.plan import Op
+from feedline.formats.source import ReadFiles
+from feedline.ops.mapping import Filter, Map, TakeWhile
+from feedline.ops.nested import Interleave
+from feedline.ops.prefetch import Prefetch
+from feedline.ops.shuffling import Shuffle
+from feedline.ops.sources import FromGenerator
+from feedline.profiling.timing import Stage
+
+_NOTABLE = 0.2  # the share of a thread's time from which a stage gets advice
+_HEAVY = 200e-6  # seconds for each call, from which the work outweighs the calling
+
+
+def busiest_thread(plan: Op, stages: Mapping[Op, Stage], delivery: Stage) -> list[Stage]:
+    """Each `prefetch` starts a thread. The pipeline is as slow as the one with the most to do."""
+
+    def same_thread(op: Op) -> list[Op]:
+        inputs = () if isinstance(op, Prefetch) else op.inputs
+        return [step for source in inputs for step in same_thread(source)] + [op]
+
+    ends = [plan, *(op.input for op in stages if isinstance(op, Prefetch))]
+    threads = [[stages[op] for op in dict.fromkeys(same_thread(end))] for end in ends]
+    threads[0].append(delivery)
+    return max(threads, key=lambda thread: sum(stage.own_seconds for stage in thread))
+
+
+def on_speed(stages: Mapping[Op, Stage], thread: Sequence[Stage]) -> Iterator[str]:
+    """Advice on the stages that take a notable share of the thread's time, the slowest first."""
+    total = sum(stage.own_seconds for stage in thread)
+    ops = {stage: op for op, stage in stages.items()}
+    for stage in sorted(thread, key=lambda stage: -stage.own_seconds):
+        if stage.own_seconds <= _NOTABLE * total:
+            break
+        op = ops.get(stage)
+        if remedy := _remedy(op, stages) if op else _for_delivery(stage):
+            yield f"{stage.description} takes {stage.own_seconds / total:.0%} of the time. {remedy}"
+
+
+def on_mixing(buffer_size: int, fields: Sequence[str]) -> str:
+    more = f" and {len(fields) - 3} more" if len(fields) > 3 else ""
+    return (
+        f"After shuffle({buffer_size}), like values still come together in "
+        f"{', '.join(fields[:3])}{more}. If that is a label, the input is sorted by it and the "
+        "buffer is too small: call shuffle() with no size, which mixes everything."
+    )
+
+
+def _for_delivery(stage: Stage) -> str | None:
+    if stage.rows != stage.elements:
+        return None
+    return "Rows reach your loop one at a time: batch() them."
+
+
+def _remedy(op: Op, stages: Mapping[Op, Stage]) -> str | None:
+    match op:
+        case TakeWhile():
+            return None
+        case Map() | Filter():
+            return _for_function(op, stages[op], stages[op.input])
+        case Interleave():
+            return (
+                "That includes the datasets that its function makes. If they only read files, give "
+                "all the files to one reader, with cycle_length=."
+            )
+        case ReadFiles() if op.format.name in ("csv", "jsonl"):
+            return (
+                "Read fewer columns=, parse once with cache(), or convert the files with "
+                "`feedline convert`."
+            )
+        case FromGenerator():
+            return "It runs Python for each element: yield whole batches and unbatch(), or cache()."
+        case Shuffle(buffer_size=None):
+            return "It reads all rows first, and goes to disk beyond fl.options(memory_limit=)."
+    return None
+
+
+def _for_function(op: Map | Filter, stage: Stage, source: Stage) -> str | None:
+    remedies = []
+    # A filter's input may be read far ahead of its calls; a map gives one element for each call.
+    calls = stage.elements if isinstance(op, Map) else source.elements
+    per_row = not op.batched and source.rows == source.elements
+    if per_row:
+        remedies.append(
+            f"It calls Python for each row: use {op.name}_batches, with a function that takes "
+            "many rows stacked on a first axis."
+        )
+    heavy = not per_row or stage.own_seconds > _HEAVY * calls
+    if isinstance(op, Map) and heavy and not op.backend:
+        threads = "" if op.workers else "pass num_parallel_calls=fl.AUTOTUNE, or "
+        remedies.append(
+            f"To use more cores, {threads}if the function holds the GIL, pass backend='processes'."
+        )
+    return " ".join(remedies) or None
