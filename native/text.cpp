@@ -10,30 +10,52 @@ namespace {
 
 constexpr Bytes kWhitespace = " \t\n\v\f\r";
 
-constexpr auto kInWord = [] {
-  std::array<uint8_t, 256> table{};
-  table.fill(1);
-  for (const char space : kWhitespace) table[static_cast<uint8_t>(space)] = 0;
-  return table;
-}();
+constexpr size_t kBlock = 64, kShortWord = 16;
 
-// Word lengths cannot be predicted, so this loop does not branch on them: it always writes a byte
-// and a word's end, and moves on only from those that count.
-void append_words(Bytes text, Packed& words) {
-  const size_t count = words.offsets.size();
-  size_t size = words.data.size(), found = 0, before = 0;
-  uint8_t* const data = words.data.extend(text.size()) - size;
-  int64_t* const ends = words.offsets.extend(text.size() / 2 + 1);
-  for (const uint8_t byte : text) {
-    const size_t now = kInWord[byte];
-    data[size] = byte;
-    ends[found] = size;
-    found += before > now;
-    size += now;
-    before = now;
+// Bit i is set if byte i is in the text and is not whitespace.
+uint64_t word_bits(Bytes text) {
+  uint8_t bytes[kBlock];
+  std::memset(bytes, ' ', kBlock);
+  std::memcpy(bytes, text.data(), std::min(text.size(), kBlock));
+  for (uint8_t& byte : bytes) byte = (byte != ' ') & (static_cast<uint8_t>(byte - '\t') > 4);
+  uint64_t bits = 0;
+  for (size_t i = 0; i < kBlock; i += 8) {
+    uint64_t flags;
+    std::memcpy(&flags, bytes + i, 8);
+    bits |= (flags * 0x0102040810204080 >> 56) << i;  // The product's top byte gathers them.
   }
-  ends[found] = size;
-  words.truncate(count - 1 + found + before);
+  return bits;
+}
+
+// Where words start and end, in turn. No branch depends on a word's length, as none could be
+// predicted.
+void find_edges(Bytes text, Buffer<size_t>& edges) {
+  uint64_t before = 0;
+  for (size_t at = 0; at < text.size(); at += kBlock) {
+    const uint64_t bits = word_bits(text.substr(at));
+    size_t* edge = edges.extend(kBlock);
+    for (uint64_t changes = bits ^ (bits << 1 | before); changes; changes &= changes - 1)
+      *edge++ = at + std::countr_zero(changes);
+    edges.truncate(edge - edges.data());
+    before = bits >> 63;
+  }
+  if (before) edges.push(text.size());
+}
+
+// `readable` is how many bytes may be read from the text's start.
+void append_words(Bytes text, size_t readable, std::span<const size_t> edges, Packed& words) {
+  size_t size = words.data.size();
+  uint8_t* const data = words.data.extend(text.size() + kShortWord) - size;
+  int64_t* end = words.offsets.extend(edges.size() / 2);
+  for (size_t i = 0; i < edges.size(); i += 2) {
+    const size_t start = edges[i], length = edges[i + 1] - start;
+    if (length <= kShortWord && start + kShortWord <= readable) [[likely]]
+      std::memcpy(data + size, text.data() + start, kShortWord);  // A fixed size is one move.
+    else
+      std::memcpy(data + size, text.data() + start, length);
+    *end++ = size += length;
+  }
+  words.data.truncate(size);
 }
 
 bool ends_sentence(Bytes line) {
@@ -60,11 +82,14 @@ Tokens split_words(const Spans& strings) {
   Tokens tokens;
   size_t total = 0;
   for (size_t i = 0; i < strings.size(); ++i) total += strings[i].size();
-  tokens.words.data.reserve(total + 1);
+  tokens.words.data.reserve(total + kShortWord);
   tokens.words.offsets.reserve(total / 4 + 1);
   tokens.offsets.push(0);
+  Buffer<size_t> edges;
   for (size_t i = 0; i < strings.size(); ++i) {
-    append_words(strings[i], tokens.words);
+    edges.truncate(0);
+    find_edges(strings[i], edges);
+    append_words(strings[i], strings.data.size() - strings.starts[i], edges.view(), tokens.words);
     tokens.offsets.push(tokens.words.size());
   }
   return tokens;
@@ -96,13 +121,16 @@ Frames scan_sentences(Bytes data, const Scan& scan, char newline, bool comments)
 }
 
 inline WordTable::Key WordTable::key_of(Bytes word, size_t readable) {
-  uint64_t head[2] = {};
-  if (readable >= sizeof(head)) [[likely]]
-    std::memcpy(head, word.data(), sizeof(head));
-  else
-    std::ranges::copy(word, reinterpret_cast<char*>(head));
+  char padded[sizeof(Key)];
+  const char* head = word.data();
+  if (readable < sizeof(Key)) [[unlikely]] {
+    std::fill(std::ranges::copy(word, padded).out, std::end(padded), 0);
+    head = padded;
+  }
+  Key key;
+  std::memcpy(&key, head, sizeof(Key));
   const uint64_t size = std::min(word.size(), kKeyBytes + 1);
-  return {head[0] & kMasks[size][0], (head[1] & kMasks[size][1]) | size << 56};
+  return {key.low & kMasks[size][0], (key.high & kMasks[size][1]) | size << 56};
 }
 
 Bytes WordTable::word_at(size_t position) const {
@@ -110,14 +138,19 @@ Bytes WordTable::word_at(size_t position) const {
   return {data + words_.offsets[position], data + words_.offsets[position + 1]};
 }
 
-inline size_t WordTable::slot_of(Bytes word, Key key) const {
-  const bool is_long = word.size() > kKeyBytes;
-  uint64_t hash = is_long ? std::hash<Bytes>{}(word) : key.low * 0x9e3779b97f4a7c15 + key.high;
-  hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
-  for (size_t slot = hash >> shift_;; slot = (slot + 1) & (slots_.size() - 1)) {
+inline size_t WordTable::home_of(Bytes word, Key key) const {
+  const uint64_t hash =
+      word.size() > kKeyBytes ? std::hash<Bytes>{}(word) : key.low * 0x9e3779b97f4a7c15 + key.high;
+  return (hash ^ hash >> 32) * 0xd6e8feb86659fd93 >> shift_;
+}
+
+size_t WordTable::slot_of(Bytes word) const {
+  const Key key = key_of(word, word.size());
+  for (size_t slot = home_of(word, key);; slot = (slot + 1) & (slots_.size() - 1)) {
     const int32_t position = slots_[slot];
     if (position == kAbsent) return slot;
-    if (keys_[position] == key && (!is_long || word_at(position) == word)) return slot;
+    if (keys_[position] == key && (word.size() <= kKeyBytes || word_at(position) == word))
+      return slot;
   }
 }
 
@@ -128,21 +161,38 @@ WordTable::WordTable(const Spans& words) : words_(pack(words)) {
   keys_.reserve(words.size());
   for (size_t i = 0; i < words.size(); ++i) {
     keys_.push_back(key_of(words[i], words[i].size()));
-    int32_t& position = slots_[slot_of(words[i], keys_[i])];
+    int32_t& position = slots_[slot_of(words[i])];
     if (position == kAbsent) position = static_cast<int32_t>(i);
   }
 }
 
-int64_t WordTable::find(Bytes word) const {
-  return slots_[slot_of(word, key_of(word, word.size()))];
-}
+int64_t WordTable::find(Bytes word) const { return slots_[slot_of(word)]; }
 
+// Most words are short and in their home slot. That is checked for a group of words, one step at a
+// time and without a branch, so that their cache misses overlap. `find` settles the rest.
 Buffer<int64_t> WordTable::find_all(const Spans& words) const {
+  constexpr size_t kGroup = 256;
   Buffer<int64_t> positions;
-  int64_t* const out = positions.extend(words.size());
-  for (size_t i = 0; i < words.size(); ++i) {
-    const Bytes word = words[i];
-    out[i] = slots_[slot_of(word, key_of(word, words.data.size() - words.starts[i]))];
+  positions.reserve(words.size());
+  Key keys[kGroup];
+  size_t doubtful[kGroup];
+  for (size_t first = 0; first < words.size(); first += kGroup) {
+    const size_t count = std::min(kGroup, words.size() - first);
+    int64_t* const found = positions.extend(count);
+    for (size_t i = 0; i < count; ++i) {
+      const Bytes word = words[first + i];
+      keys[i] = key_of(word, words.data.size() - words.starts[first + i]);
+      found[i] = home_of(word, keys[i]);
+    }
+    for (size_t i = 0; i < count; ++i) found[i] = slots_[found[i]];
+    size_t doubts = 0;
+    for (size_t i = 0; i < count && !keys_.empty(); ++i) {
+      const Key key = keys[i], held = keys_[std::max<int64_t>(found[i], 0)];
+      const bool differs = (held.low ^ key.low) | (held.high ^ key.high);
+      doubtful[doubts] = i;
+      doubts += (found[i] != kAbsent) & (differs | (key.high >> 56 > kKeyBytes));
+    }
+    for (const size_t i : std::span(doubtful, doubts)) found[i] = find(words[first + i]);
   }
   return positions;
 }

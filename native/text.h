@@ -39,8 +39,9 @@ class WordTable {
 
   // `readable` is how many bytes may be read from the word's start.
   static Key key_of(Bytes word, size_t readable);
+  size_t home_of(Bytes word, Key key) const;
   // The slot that holds the word, or the free one where it belongs.
-  size_t slot_of(Bytes word, Key key) const;
+  size_t slot_of(Bytes word) const;
 
   Bytes word_at(size_t position) const;
 

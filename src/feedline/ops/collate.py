@@ -6,7 +6,16 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from feedline.core.block import Block
-from feedline.core.columns import Column, Dense, Index, Numbers, Strings, expand_ranges, offsets_of
+from feedline.core.columns import (
+    Array,
+    Column,
+    Dense,
+    Index,
+    Numbers,
+    Strings,
+    expand_ranges,
+    offsets_of,
+)
 from feedline.core.lists import Lists, as_lists, concat
 from feedline.core.ragged import fill_value
 from feedline.core.run import Run
@@ -137,7 +146,8 @@ def pad(
     column: Column, bounds: Index, sizes: list[int | None], fill: Any, longest: Index | None = None
 ) -> tuple[Column, tuple[int, str] | None]:
     """Pads the rows of each batch to one shape. Also gives the first row that is too long."""
-    slots, places = bounds[1:] - bounds[:-1], np.arange(len(column))
+    slots = bounds[1:] - bounds[:-1]
+    runs = np.array([0]), np.array([0, len(column)])  # where items go, as for `expand_ranges`
     starts, too_long, levels = np.arange(len(column) + 1), None, []
     for axis, size in enumerate(sizes):
         if isinstance(column, Dense) and all(n is None for n in sizes[axis:]):
@@ -154,18 +164,24 @@ def pad(
         if size is not None or (longest is not None and axis == 0):
             widths = np.maximum(widths, longest if size is None else size)  # type: ignore[arg-type]
         levels.append(offsets_of(np.repeat(widths, slots)))
-        places = expand_ranges(levels[-1][places], lists.offsets)
+        runs = levels[-1][expand_ranges(*runs)], lists.offsets
         slots, column = slots * widths, lists.child
         bounds, starts = lists.offsets[bounds], lists.offsets[starts]
 
-    result = _scatter(cast(Dense, column), places, int(slots.sum()), fill)
+    result = _scatter(cast(Dense, column), _covered(*runs, int(slots.sum())), fill)
     for offsets in reversed(levels):
         result = Lists(offsets, result)
     return result, too_long
 
 
-def _scatter(values: Dense, places: Index, size: int, fill: Any) -> Column:
-    filler = fill_value(fill, values.dtype)
+def _covered(starts: Index, offsets: Index, size: int) -> Array:
+    """A mask of rising runs. NumPy copies whole runs through a mask, and single items by index."""
+    edges = np.column_stack([starts, starts + np.diff(offsets)]).ravel()
+    return np.repeat(np.arange(len(edges) + 1) % 2 == 1, np.diff(edges, prepend=0, append=size))
+
+
+def _scatter(values: Dense, places: Array, fill: Any) -> Column:
+    filler, size = fill_value(fill, values.dtype), len(places)
     if isinstance(values, Strings) or values.valid is not None or values.as_float:
         index = np.full(size, len(values))
         index[places] = np.arange(len(values))
