@@ -10,10 +10,35 @@
 #include <string_view>
 #include <utility>
 
+#ifdef _MSC_VER
+#define NOINLINE __declspec(noinline)
+#define FLATTEN
+#else
+#define NOINLINE __attribute__((noinline))
+#define FLATTEN __attribute__((flatten))
+#endif
+
 namespace feedline {
 
 using Bytes = std::string_view;
 using Offsets = std::span<const int64_t>;
+
+// memcpy, with a few overlapping moves in place of the call for the short sizes that are usual.
+inline void copy_bytes(void* to, const void* from, size_t size) {
+  const auto both_ends = [&]<size_t N>() {
+    std::memcpy(to, from, N);
+    std::memcpy(static_cast<char*>(to) + size - N, static_cast<const char*>(from) + size - N, N);
+  };
+  if (size < 4 || size > 32) {
+    if (size) std::memcpy(to, from, size);
+  } else if (size >= 16) {
+    both_ends.operator()<16>();
+  } else if (size >= 8) {
+    both_ends.operator()<8>();
+  } else {
+    both_ends.operator()<4>();
+  }
+}
 
 // A vector that never zeroes its memory and can give it away, so NumPy takes it without a copy.
 template <class T>
@@ -35,7 +60,7 @@ class Buffer {
   const T& operator[](size_t i) const { return data_[i]; }
   std::span<const T> view() const { return {data_, size_}; }
 
-  void reserve(size_t capacity) {
+  NOINLINE void reserve(size_t capacity) {
     if (capacity <= capacity_) return;
     void* grown = std::realloc(data_, capacity * sizeof(T));
     if (!grown) throw std::bad_alloc();
@@ -50,8 +75,9 @@ class Buffer {
   }
   void push(T item) { *extend(1) = item; }
   void append(const void* items, size_t count) {
-    if (count) std::memcpy(extend(count), items, count * sizeof(T));
+    copy_bytes(extend(count), items, count * sizeof(T));
   }
+  T pop() { return data_[--size_]; }
   void truncate(size_t size) { size_ = size; }
   // The caller frees the result, which is never null, with std::free.
   T* release() {

@@ -7,7 +7,7 @@
 #define CRC_8(crc, word) static_cast<uint32_t>(_mm_crc32_u64(crc, word))
 #define CRC_4 _mm_crc32_u32
 #define CRC_1 _mm_crc32_u8
-#ifdef _MSC_VER
+#if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define CRC_TARGET
 static bool has_instruction() {

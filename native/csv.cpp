@@ -117,7 +117,7 @@ Frames scan_csv(Bytes data, const Scan& scan, const Dialect& dialect) {
       if (end.at - at > scan.max_bytes) end.damage = Damage::UnclosedQuote;
     }
     // The byte after the end tells CR from CRLF.
-    if (end.at + 1 >= data.size() && !scan.final) break;
+    if (std::max(end.at, line_end) + 1 >= data.size() && !scan.final) break;
     if (end.damage) {
       frames.add(at, end.at = line_end, *end.damage);
     } else if (!is_blank(data.substr(at, end.at - at), dialect.delimiter)) {
@@ -136,7 +136,7 @@ Cells split_csv(const Spans& records, const Dialect& dialect, Offsets positions)
     uint32_t size;
     bool escaped;
   };
-  constexpr size_t kUnwanted = std::numeric_limits<size_t>::max(), kStride = 16;
+  constexpr size_t kUnwanted = std::numeric_limits<size_t>::max();
   const size_t rows = records.size(), count = rows * positions.size();
 
   std::vector<size_t> first_cell;  // by position
@@ -167,21 +167,18 @@ Cells split_csv(const Spans& records, const Dialect& dialect, Offsets positions)
     while (position < first_cell.size()) keep(records[row].substr(0, 0), false);
   }
 
-  uint8_t* const text = cells.text.data.extend(total + kStride);
+  uint8_t* const text = cells.text.data.extend(total);
   int64_t* const ends = cells.text.offsets.extend(count);
   uint8_t* const filled = cells.filled.extend(count / 8 + 1);
   std::memset(filled, 0, cells.filled.size());
-  const char* const data_end = records.data.data() + records.data.size();
   uint8_t* out = text;
   for (size_t i = 0; i < count; ++i) {
     const auto [start, size, escaped] = fields[i];
     if (escaped) {
       out = unquote({start, size}, out);
-    } else if (size <= kStride && size_t(data_end - start) >= kStride) {
-      std::memcpy(out, start, kStride);  // One move, where a copy of `size` bytes is a call.
-      out += size;
     } else {
-      out = std::copy_n(start, size, out);
+      copy_bytes(out, start, size);
+      out += size;
     }
     ends[i] = out - text;
     filled[i / 8] |= (size > 0) << (i % 8);

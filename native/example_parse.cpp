@@ -18,7 +18,7 @@ uint32_t read_tag(Reader& reader) {
   return static_cast<uint32_t>(value);
 }
 
-void skip_field(Reader& reader, uint32_t field_tag, int depth = 0) {
+NOINLINE void skip_field(Reader& reader, uint32_t field_tag, int depth = 0) {
   if (field_tag >> 3 == 0 || depth > kMaxGroupDepth) return reader.fail();
   switch (field_tag & 7) {
     case kVarint: reader.varint(); break;
@@ -56,20 +56,65 @@ inline bool for_each_child(Bytes message, uint32_t wanted, Visit visit) {
       message, [&](uint32_t field, Bytes child) { return field != wanted || visit(child); });
 }
 
-// Calls visit(name, entry, sequence) for each map entry of the context and the feature lists.
+// Calls visit(entry, sequence) for each map entry of the context and the feature lists.
 template <class Visit>
 inline bool for_each_entry(Bytes record, bool sequences, Visit visit) {
   return for_each_child(record, [&](uint32_t field, Bytes map) {
     if (field > (sequences ? 2u : 1u)) return true;
-    return for_each_child(map, 1, [&](Bytes entry) {
-      Bytes name;
-      return for_each_child(entry, 1, [&](Bytes key) { return name = key, true; }) &&
-             visit(name, entry, field == 2);
-    });
+    return for_each_child(map, 1, [&](Bytes entry) { return visit(entry, field == 2); });
   });
 }
 
-inline bool read_list(Bytes list, Kind kind, FeatureValues& out) {
+bool read_name(Bytes entry, Bytes& name) {
+  return for_each_child(entry, 1, [&](Bytes key) { return name = key, true; });
+}
+
+// An entry as nearly all are written: under 128 bytes, so that every length is one byte, with a
+// key and then one list that holds one packed run or one string.
+struct PlainEntry {
+  Bytes name, content;
+  Kind kind = Kind::None;  // None if the entry is of any other form
+
+  explicit PlainEntry(Bytes entry) {
+    Reader reader(entry);
+    const auto key = reader.fixed<uint16_t>();
+    name = reader.take(key >> 8);
+    const auto outer = reader.fixed<uint32_t>();
+    const auto inner = reader.fixed<uint16_t>();
+    const auto size = static_cast<uint32_t>(reader.left());
+    content = reader.take(size);
+    const uint32_t list = outer >> 19 & 3;
+    if (entry.size() < 128 && (key & 0xff) == tag(1) && inner == (tag(1) | size << 8) &&
+        outer == (tag(2) | (size + 4) << 8 | tag(list) << 16 | (size + 2) << 24))
+      kind = static_cast<Kind>(list);
+  }
+};
+
+inline bool read_integers(Bytes run, FeatureValues& out) {
+  Reader reader(run);
+  while (!reader.done()) out.integers.push(static_cast<int64_t>(reader.varint()));
+  return reader.ok();
+}
+
+inline bool read_plain(const PlainEntry& entry, FeatureValues& out) {
+  const Bytes content = entry.content;
+  if (entry.kind == Kind::Float) {
+    out.floats.append(content.data(), content.size() / sizeof(float));
+    out.counts.push(static_cast<int32_t>(content.size() / sizeof(float)));
+    return content.size() % sizeof(float) == 0;
+  }
+  if (entry.kind == Kind::Bytes) {
+    out.strings.push(content);
+    out.counts.push(1);
+    return true;
+  }
+  const size_t before = out.integers.size();
+  const bool sound = read_integers(content, out);
+  out.counts.push(static_cast<int32_t>(out.integers.size() - before));
+  return sound;
+}
+
+bool read_list(Bytes list, Kind kind, FeatureValues& out) {
   Reader reader(list);
   while (!reader.done()) {
     const uint32_t field_tag = read_tag(reader);
@@ -80,9 +125,7 @@ inline bool read_list(Bytes list, Kind kind, FeatureValues& out) {
       if (run.size() % sizeof(float)) return false;
       out.floats.append(run.data(), run.size() / sizeof(float));
     } else if (kind == Kind::Int64 && field_tag == tag(1)) {
-      Reader run(reader.delimited());
-      while (!run.done()) out.integers.push(static_cast<int64_t>(run.varint()));
-      if (!run.ok()) return false;
+      if (!read_integers(reader.delimited(), out)) return false;
     } else if (kind == Kind::Float && field_tag == tag(1, kFixed32)) {
       out.floats.push(reader.fixed<float>());
     } else if (kind == Kind::Int64 && field_tag == tag(1, kVarint)) {
@@ -94,11 +137,28 @@ inline bool read_list(Bytes list, Kind kind, FeatureValues& out) {
   return reader.ok();
 }
 
+size_t value_count(const FeatureValues& out) {  // Only one kind is ever in use.
+  return out.floats.size() + out.integers.size() + out.strings.size();
+}
+
+void keep_values(FeatureValues& out, size_t count) {
+  out.floats.truncate(std::min(count, out.floats.size()));
+  out.integers.truncate(std::min(count, out.integers.size()));
+  out.strings.truncate(std::min(count, out.strings.size()));
+}
+
+// Takes back the entry that was read last.
+void remove_entry(FeatureValues& out, bool sequence) {
+  for (int32_t lists = sequence ? out.steps.pop() : 1; lists > 0; --lists)
+    keep_values(out, value_count(out) - std::max(out.counts.pop(), 0));
+}
+
 // Appends one Feature to a column. The Feature may come in parts, which protobuf merges: lists
 // of one kind are joined, and a list of another kind replaces them.
 class FeatureReader {
  public:
-  FeatureReader(Kind wanted, FeatureValues& out) : wanted_(wanted), out_(out), start_(size()) {}
+  FeatureReader(Kind wanted, FeatureValues& out)
+      : wanted_(wanted), out_(out), start_(value_count(out)) {}
 
   bool merge(Bytes feature) {
     return for_each_child(feature, [&](uint32_t field, Bytes list) {
@@ -106,7 +166,7 @@ class FeatureReader {
       found_ = static_cast<Kind>(field);
       if (found_ == wanted_) [[likely]]
         return read_list(list, wanted_, out_);
-      discard();
+      keep_values(out_, start_);
       FeatureValues unused;
       return read_list(list, found_, unused);
     });
@@ -115,21 +175,11 @@ class FeatureReader {
   // Records the count, and returns the kind if it is not the wanted one.
   Kind finish() {
     const bool listed = found_ == wanted_ && found_ != Kind::None;
-    out_.counts.push(listed ? static_cast<int32_t>(size() - start_) : -1);
+    out_.counts.push(listed ? static_cast<int32_t>(value_count(out_) - start_) : -1);
     return listed ? Kind::None : found_;
   }
 
  private:
-  size_t size() const {
-    if (wanted_ == Kind::Float) return out_.floats.size();
-    return wanted_ == Kind::Int64 ? out_.integers.size() : out_.strings.size();
-  }
-  void discard() {
-    if (wanted_ == Kind::Float) out_.floats.truncate(start_);
-    if (wanted_ == Kind::Int64) out_.integers.truncate(start_);
-    if (wanted_ == Kind::Bytes) out_.strings.truncate(start_);
-  }
-
   Kind wanted_, found_ = Kind::None;
   FeatureValues& out_;
   size_t start_;
@@ -140,8 +190,8 @@ struct Verdict {
   Kind other = Kind::None;  // a kind that was found and not wanted
 };
 
-// Appends a map entry's value to a column. An entry with null data is absent.
-inline Verdict read_entry(Bytes entry, Kind kind, bool sequence, FeatureValues& out) {
+// Appends a map entry's value to a column.
+Verdict read_entry(Bytes entry, Kind kind, bool sequence, FeatureValues& out) {
   Verdict verdict;
   if (!sequence) {
     FeatureReader reader(kind, out);
@@ -158,7 +208,7 @@ inline Verdict read_entry(Bytes entry, Kind kind, bool sequence, FeatureValues& 
       return sound;
     });
   });
-  out.steps.push(entry.data() ? static_cast<int32_t>(out.counts.size() - before) : -1);
+  out.steps.push(static_cast<int32_t>(out.counts.size() - before));
   return verdict;
 }
 
@@ -167,39 +217,8 @@ Verdict examine_entry(Bytes entry, bool sequence) {
   return read_entry(entry, Kind::None, sequence, unused);
 }
 
-// Finds a feature's column by name. Writers keep one order, so the last record's is tried first.
-class KeyFinder {
- public:
-  static constexpr size_t kAbsent = SIZE_MAX;
-
-  explicit KeyFinder(std::span<const FeatureKey> keys) : keys_(keys) {
-    for (size_t i = 0; i < keys.size(); ++i) by_name_[keys[i].sequence][keys[i].name] = i;
-  }
-
-  size_t find(size_t position, Bytes name, bool sequence) {
-    if (position == last_.size()) last_.push_back(kAbsent);
-    size_t& guess = last_[position];
-    if (guess != kAbsent && keys_[guess].sequence == sequence && same(keys_[guess].name, name))
-      return guess;
-    const auto found = by_name_[sequence].find(name);
-    return guess = found == by_name_[sequence].end() ? kAbsent : found->second;
-  }
-
- private:
-  static bool same(Bytes a, Bytes b) {  // Names are too short to pay for a call to memcmp.
-    if (a.size() != b.size()) return false;
-    for (size_t i = 0; i < a.size(); ++i)
-      if (a[i] != b[i]) return false;
-    return true;
-  }
-
-  std::span<const FeatureKey> keys_;
-  std::unordered_map<Bytes, size_t> by_name_[2];
-  std::vector<size_t> last_;
-};
-
-// Sizes each buffer for the whole chunk from its first record, up to the size of the input.
-void reserve_like_first(FeatureValues& out, size_t rows, size_t most) {
+// Sizes each buffer for the whole chunk from its first record, within its share of the input.
+NOINLINE void reserve_like_first(FeatureValues& out, size_t rows, size_t most) {
   const auto scale = [&](auto& buffer) { buffer.reserve(std::min(buffer.size() * rows, most)); };
   scale(out.floats);
   scale(out.integers);
@@ -207,46 +226,120 @@ void reserve_like_first(FeatureValues& out, size_t rows, size_t most) {
   if (out.strings.size()) scale(out.strings.data), scale(out.strings.offsets);
 }
 
+class Parser {
+ public:
+  Parser(std::span<const FeatureKey> keys, bool exhaustive)
+      : exhaustive_(exhaustive),
+        sequences_(exhaustive || std::ranges::any_of(keys, &FeatureKey::sequence)) {
+    parsed_.features.resize(keys.size());
+    columns_.reserve(keys.size());
+    for (const FeatureKey& key : keys) {
+      columns_.push_back({key.name, key.kind, key.sequence, &parsed_.features[columns_.size()]});
+      by_name_[key.sequence][key.name] = &columns_.back();
+    }
+  }
+
+  FLATTEN ParsedExamples parse(const Spans& records) && {
+    for (row_ = 0; row_ < records.size(); ++row_) {
+      Column** guess = &first_;
+      size_t plain = 0;
+      const bool sound = for_each_entry(records[row_], sequences_, [&](Bytes entry, bool sequence) {
+        // Writers keep one order, so expect the feature that came next in the last record.
+        Column* column = *guess;
+        const PlainEntry usual(entry);
+        if (!column || sequence || column->sequence || usual.kind != column->kind ||
+            usual.kind == Kind::None || column->row == row_ || !same(usual.name, column->name))
+            [[unlikely]]
+          return read_any(entry, sequence, guess);
+        column->row = row_;
+        guess = &column->next;
+        ++plain;
+        return read_plain(usual, *column->out);
+      });
+      if (!sound) report(Problem::Malformed, {}, Kind::None);
+      if (plain < columns_.size() || replaced_) finish_record();
+      if (row_ == 0) {
+        for (FeatureValues& out : parsed_.features)
+          reserve_like_first(out, records.size(), records.data.size() / columns_.size());
+      }
+    }
+    return std::move(parsed_);
+  }
+
+ private:
+  struct Column {
+    Bytes name;
+    Kind kind;
+    bool sequence;
+    FeatureValues* out;
+    Column* next = nullptr;
+    size_t row = SIZE_MAX;    // the last record that had it
+    Kind other = Kind::None;  // a wrong kind in this record
+  };
+
+  static bool same(Bytes a, Bytes b) {  // Names are too short to pay for a call to memcmp.
+    if (a.size() != b.size()) return false;
+    for (size_t i = 0; i < a.size(); ++i)
+      if (a[i] != b[i]) return false;
+    return true;
+  }
+
+  NOINLINE bool read_any(Bytes entry, bool sequence, Column**& guess) {
+    Bytes name;
+    if (!read_name(entry, name)) return false;
+    Column* column = *guess;
+    if (!column || column->sequence != sequence || !same(name, column->name)) {
+      const auto found = by_name_[sequence].find(name);
+      if (found == by_name_[sequence].end())
+        return !exhaustive_ || check_unlisted(name, entry, sequence);
+      column = *guess = found->second;
+    }
+    guess = &column->next;
+    if (std::exchange(column->row, row_) ==
+        row_) {  // The last entry of a name replaces the others.
+      remove_entry(*column->out, sequence);
+      replaced_ = true;
+    }
+    const Verdict verdict = read_entry(entry, column->kind, sequence, *column->out);
+    column->other = verdict.other;
+    return verdict.sound;
+  }
+
+  bool check_unlisted(Bytes name, Bytes entry, bool sequence) {
+    const Verdict verdict = examine_entry(entry, sequence);
+    if (verdict.sound && verdict.other != Kind::None)
+      report(Problem::Unlisted, name, verdict.other);
+    return verdict.sound;
+  }
+
+  NOINLINE void finish_record() {
+    for (Column& column : columns_) {
+      if (column.row != row_) (column.sequence ? column.out->steps : column.out->counts).push(-1);
+      if (const Kind other = std::exchange(column.other, Kind::None); other != Kind::None)
+        report(Problem::WrongKind, column.name, other);
+    }
+    replaced_ = false;
+  }
+
+  NOINLINE void report(Problem problem, Bytes name, Kind found) {
+    if (parsed_.faults.empty() || parsed_.faults.back().record != row_)
+      parsed_.faults.push_back({row_, problem, std::string(name), found});
+  }
+
+  const bool exhaustive_, sequences_;
+  ParsedExamples parsed_;
+  std::vector<Column> columns_;
+  std::unordered_map<Bytes, Column*> by_name_[2];
+  Column* first_ = nullptr;
+  size_t row_ = 0;
+  bool replaced_ = false;
+};
+
 }  // namespace
 
 ParsedExamples parse_examples(const Spans& records, std::span<const FeatureKey> keys,
                               bool exhaustive) {
-  ParsedExamples parsed;
-  parsed.features.resize(keys.size());
-  const bool sequences = exhaustive || std::ranges::any_of(keys, &FeatureKey::sequence);
-  KeyFinder finder(keys);
-  std::vector<Bytes> entries(keys.size());
-
-  for (size_t row = 0; row < records.size(); ++row) {
-    const auto report = [&](Problem problem, Bytes name, Kind found) {
-      if (parsed.faults.empty() || parsed.faults.back().record != row)
-        parsed.faults.push_back({row, problem, std::string(name), found});
-    };
-    size_t position = 0;
-    const auto note = [&](Bytes name, Bytes entry, bool sequence) {
-      const size_t column = finder.find(position++, name, sequence);
-      if (column != KeyFinder::kAbsent) {  // The last entry of a name replaces earlier ones.
-        const Bytes replaced = std::exchange(entries[column], entry);
-        return !replaced.data() || examine_entry(replaced, sequence).sound;
-      }
-      if (!exhaustive) return true;
-      const Verdict verdict = examine_entry(entry, sequence);
-      if (verdict.sound && verdict.other != Kind::None)
-        report(Problem::Unlisted, name, verdict.other);
-      return verdict.sound;
-    };
-    if (!for_each_entry(records[row], sequences, note)) report(Problem::Malformed, {}, Kind::None);
-
-    for (size_t column = 0; column < keys.size(); ++column) {
-      const auto& [name, kind, sequence] = keys[column];
-      FeatureValues& out = parsed.features[column];
-      const Verdict verdict = read_entry(std::exchange(entries[column], {}), kind, sequence, out);
-      if (!verdict.sound) report(Problem::Malformed, name, Kind::None);
-      if (verdict.other != Kind::None) report(Problem::WrongKind, name, verdict.other);
-      if (row == 0) reserve_like_first(out, records.size(), records.data.size());
-    }
-  }
-  return parsed;
+  return Parser(keys, exhaustive).parse(records);
 }
 
 Survey survey_examples(const Spans& records) {
@@ -256,7 +349,9 @@ Survey survey_examples(const Spans& records) {
   for (size_t row = 0; row < records.size(); ++row) {
     std::vector<Name> names;
     std::map<Name, Kind> kinds;
-    const auto note = [&](Bytes name, Bytes entry, bool sequence) {
+    const auto note = [&](Bytes entry, bool sequence) {
+      Bytes name;
+      if (!read_name(entry, name)) return false;
       const Verdict verdict = examine_entry(entry, sequence);
       kinds[names.emplace_back(name, sequence)] = verdict.other;
       return verdict.sound;

@@ -13,12 +13,19 @@ struct Record {
   std::optional<Damage> damage;
 };
 
-inline Record check_record(Bytes data, size_t max_bytes) {
+// The last length that was read, with its CRC. Records of one size then need just one CRC each.
+struct KnownLength {
+  uint64_t length = 0;
+  uint32_t crc = masked_crc({"\0\0\0\0\0\0\0\0", 8});
+};
+
+inline Record check_record(Bytes data, size_t max_bytes, KnownLength& known) {
   Reader reader(data);
   const auto length = reader.fixed<uint64_t>();
   const auto length_crc = reader.fixed<uint32_t>();
   if (!reader.ok()) return {0, Damage::Truncated};
-  if (length_crc != masked_crc(data.substr(0, 8))) return {0, Damage::LengthCrc};
+  if (length != known.length) known = {length, masked_crc(data.substr(0, 8))};
+  if (length_crc != known.crc) return {0, Damage::LengthCrc};
   if (length > max_bytes) return {0, Damage::TooLong};
   const Bytes payload = reader.take(length);
   const auto payload_crc = reader.fixed<uint32_t>();
@@ -29,7 +36,7 @@ inline Record check_record(Bytes data, size_t max_bytes) {
 }
 
 // The size of the damaged stretch that `data` starts with, or nothing if more bytes are needed.
-std::optional<size_t> damaged_size(Bytes data, const Record& record, const Scan& scan) {
+NOINLINE std::optional<size_t> damaged_size(Bytes data, const Record& record, const Scan& scan) {
   if (record.size) {  // Trust the length if it leads to a header: bytes may also have gone missing.
     const Bytes rest = data.substr(record.size);
     if (rest.size() < kRecordHeader && !scan.final) return {};
@@ -51,11 +58,12 @@ bool starts_with_record(Bytes data) {
   return reader.ok() && crc == masked_crc(length);
 }
 
-Frames scan_records(Bytes data, const Scan& scan) {
+FLATTEN Frames scan_records(Bytes data, const Scan& scan) {
   Frames frames;
+  KnownLength known;
   size_t& at = frames.consumed;
   while (at < data.size() && frames.size() < scan.max_rows) {
-    const Record record = check_record(data.substr(at), scan.max_bytes);
+    const Record record = check_record(data.substr(at), scan.max_bytes, known);
     if (!record.damage) [[likely]] {
       frames.add(at + kRecordHeader, at + record.size - kRecordFooter);
       at += record.size;

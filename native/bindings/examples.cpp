@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <deque>
+#include <functional>
 
 #include "../example.h"
 #include "convert.h"

@@ -157,7 +157,8 @@ def read_tfrecord(
             never varies there, and strings as `bytes`.
         defaults: As for `read_csv`.
     """
-    return read_files(files, lambda found: Examples(found, features, defaults), options)
+    recover = options.get("on_error") == "skip"
+    return read_files(files, lambda found: Examples(found, features, defaults, recover), options)
 
 
 def read_jsonl(

@@ -1,5 +1,6 @@
 """The `feedline` command. Each subcommand has a module of its own."""
 
+import io
 import os
 import sys
 import warnings
@@ -25,6 +26,8 @@ def main() -> None:
         complain("warning", message)
 
     warnings.showwarning = show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows a pipe would be cp1252.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
     except BrokenPipeError:  # As in `feedline head FILE | head -1`.

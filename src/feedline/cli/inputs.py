@@ -23,6 +23,7 @@ class Kind(StrEnum):
     tfrecord = "tfrecord"
     records = "records"
     text = "text"
+    conll = "conll"
 
 
 _EXTENSIONS = {
@@ -31,6 +32,7 @@ _EXTENSIONS = {
     **dict.fromkeys(("parquet", "pq"), Kind.parquet),
     **dict.fromkeys(("tfrecord", "tfrecords", "tfrec", "record"), Kind.tfrecord),
     "txt": Kind.text,
+    "conll": Kind.conll,
 }
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.columns import Column, Index
+from feedline.core.columns import Column, Index, Numbers
+from feedline.core.gathering import gather_columns
 from feedline.core.lists import concat
 from feedline.core.structure import Nest, iterate_rows, leaves, map_leaves
 
@@ -100,6 +101,18 @@ def join(blocks: Sequence[Block]) -> Block:
     origins = concat(*(block.origins for block in blocks))
     keys = [block.keys for block in blocks if block.keys is not None]
     return Block(data, origins, first.cursor, np.concatenate(keys) if keys else None)
+
+
+def gather(blocks: Sequence[Block], index: Index) -> Block:
+    """`join(blocks).take(index)`, without the join, and with one kernel call for plain columns."""
+    fields: list[Sequence[Column]] = []
+    layout = map_leaves(
+        lambda *parts: fields.append(parts) or len(fields) - 1,  # type: ignore[func-returns-value]
+        *((b.data, b.origins, () if b.keys is None else Numbers(b.keys)) for b in blocks),
+    )
+    taken = gather_columns(fields, index)
+    data, origins, keys = map_leaves(taken.__getitem__, layout)
+    return Block(data, origins, blocks[0].cursor, keys.values if keys else None)
 
 
 def discard(blocks: Iterable[Block], count: int) -> Iterator[Block]:

@@ -53,7 +53,9 @@ class Lists(Column):
     def common_length(self) -> int | None:
         """The length of every row, or None if they differ."""
         width = len(self.child) // max(len(self), 1)
-        if width * len(self) != len(self.child) or (self.lengths != width).any():
+        if width * len(self) != len(self.child) or (
+            len(self) > 1 and (self.lengths != width).any()
+        ):
             return None
         return width
 

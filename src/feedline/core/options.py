@@ -26,12 +26,20 @@ class Options:
     max_nesting: int = 64
 
     @property
+    def largest_block(self) -> int:
+        """A few blocks for each thread are in flight, and they stay well within the limit."""
+        return max(KIB, min(8 * MIB, self.memory_limit // (64 * self.threads)))
+
+    @property
     def block_bytes(self) -> int:
-        """The size that blocks aim for: a few per thread are in flight, well within the limit."""
-        return max(KIB, min(MIB, self.memory_limit // (64 * self.threads)))
+        return min(2 * MIB, self.largest_block)
+
+    def bytes_per_block(self, row_bytes: float) -> int:
+        """Wide rows get larger blocks, because each column of each block costs a little Python."""
+        return max(self.block_bytes, min(int(row_bytes * 8192), self.largest_block))
 
     def rows_per_block(self, row_bytes: float) -> int:
-        rows = max(1, int(self.block_bytes / max(row_bytes, 8)))
+        rows = max(1, int(self.bytes_per_block(row_bytes) / max(row_bytes, 8)))
         return min(rows, self.block_rows or rows)
 
 
@@ -59,7 +67,7 @@ def options(
 
     Args:
         threads: Worker threads. Default: one for each usable core.
-        block_rows: The most rows in a block. Default: as many as fill about 1 MiB.
+        block_rows: The most rows in a block. Default: as many as fill 2 to 8 MiB.
         memory_limit: Bytes that a shuffle may hold before it spills to disk. Read-ahead shrinks
             to fit it. Default: 1 GiB.
         max_record_bytes: The largest TFRecord record. Default: 256 MiB.

@@ -15,39 +15,52 @@ _END: Any = object()
 def ordered_map(
     pool: Executor, fn: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
-    """`map(fn, items)` with up to `ahead` calls in flight. An error comes in its turn.
+    """`map(fn, items)` with up to `ahead` calls in flight."""
+    return in_order((pool.submit(fn, item) for item in items), ahead, ahead)
 
-    The caller's thread draws the items, so they may themselves wait on the pool.
+
+def in_order(
+    work: Iterable[Future[Result] | Result], ahead: int, at_first: int = 1
+) -> Iterator[Result]:
+    """The results of futures, and values that needed none, in order. An error comes in its turn.
+
+    The caller's thread draws from `work`, which may therefore itself wait on a pool. The number
+    drawn ahead grows from `at_first`, so that the first result does not wait for later input.
     """
-    pending: deque[Future[Result]] = deque()
-    source, failure = iter(items), None
+    pending: deque[Future[Result] | Result] = deque()
+    source, failure, allowed = iter(work), None, at_first
+
+    def oldest() -> Result:
+        item = pending.popleft()
+        return item.result() if isinstance(item, Future) else item
+
     try:
         while True:
             try:
-                item = next(source)
+                pending.append(next(source))
             except StopIteration:
                 break
             except Exception as error:
                 failure = error
                 break
-            pending.append(pool.submit(fn, item))
-            del item
-            while pending and (len(pending) >= ahead or pending[0].done()):
-                yield pending.popleft().result()
+            while pending and (len(pending) >= allowed or not isinstance(pending[0], Future)):
+                yield oldest()
+                allowed = min(allowed + 1, ahead)
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
         if failure:
             raise failure
     finally:
-        for future in pending:
-            future.cancel()
+        for item in pending:
+            if isinstance(item, Future):
+                item.cancel()
 
 
 class ReadAhead(Generic[Item, Result]):
     """`ordered_map` for items that never wait on the pool, such as the chunks of a file.
 
-    Work starts at once, and the pool draws the items too: a thread reads and inflates a chunk,
-    then parses it while it is still in that core's cache.
+    The first item starts at once. The pool draws the items too: a thread reads and inflates a
+    chunk, then parses it while it is still in that core's cache.
     """
 
     def __init__(
@@ -57,8 +70,8 @@ class ReadAhead(Generic[Item, Result]):
         self._lock = threading.Lock()
         self._results: deque[Future[Result]] = deque()
         self._unclaimed: deque[Future[Result]] = deque()
-        for _ in range(ahead):
-            self._request()
+        self._ahead = ahead
+        self._request()
 
     def _request(self) -> None:
         result: Future[Result] = Future()
@@ -76,6 +89,8 @@ class ReadAhead(Generic[Item, Result]):
             result.set_exception(error)
 
     def __iter__(self) -> Iterator[Result]:
+        for _ in range(1, self._ahead):
+            self._request()
         while (result := self._results.popleft().result()) is not _END:
             self._request()
             yield result

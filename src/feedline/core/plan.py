@@ -57,6 +57,10 @@ class Op:
         return False
 
     @property
+    def pads_to_longest(self) -> bool:
+        return False
+
+    @property
     def endless(self) -> bool:
         """Whether an endless `repeat` feeds it with nothing to stop it."""
         return any(source.endless for source in self.inputs)

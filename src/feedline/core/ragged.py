@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Array, Index, Strings, expand_ranges, offsets_of
+from feedline.core.scalars import scalar_dtype, stack_scalars
 
 
 class Ragged:
@@ -26,9 +27,8 @@ class Ragged:
 
     def __init__(self, values: Any, offsets: Any) -> None:
         if not isinstance(values, Ragged | np.ndarray):
-            from feedline.core.values import to_column  # It builds on this class.
-
-            values = to_column(values).stacked()
+            flat = all(scalar_dtype(type(value)) is not None for value in values)
+            values = stack_scalars(values, promote=True).stacked() if flat else np.asarray(values)
         bounds = np.asarray(offsets).astype(np.int64, casting="same_kind")
         sound = bounds.ndim == 1 and len(bounds) and (bounds[0], bounds[-1]) == (0, len(values))
         if not sound or (bounds[1:] < bounds[:-1]).any():

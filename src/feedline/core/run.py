@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
@@ -16,7 +16,7 @@ from feedline import _native
 from feedline.core.block import START, Block, Cursor
 from feedline.core.columns import Numbers
 from feedline.core.errors import DataError, warn
-from feedline.core.options import Options, current_options
+from feedline.core.options import MIB, Options, current_options
 from feedline.core.origins import Origins
 from feedline.core.plan import EpochCounter, Op
 from feedline.core.random import derive
@@ -101,6 +101,9 @@ class Run:
         cls, plan: Op, epochs: Mapping[EpochCounter, int] | None = None, **given: Any
     ) -> Self:
         options = given.pop("options", None) or current_options()
+        # glibc returns freed memory to the system, to be faulted in again for the next block,
+        # until it has seen one larger allocation come and go. This one is never touched.
+        np.empty(min(options.memory_limit // 32, 30 * MIB), np.uint8)
         keyed = any(op.needs_keys for op in plan.walk())
         return cls(options, Resources(options.threads), epochs or {}, keyed=keyed, **given)
 
@@ -140,6 +143,10 @@ class Run:
                 break
         if self.shared.closed:
             raise Closed
+
+    def offload(self, size: int, work: Callable[[], Item]) -> Future[Item] | Item:
+        """Has the pool do work on `size` bytes, unless that is too little to be worth the trip."""
+        return self.shared.pool.submit(work) if size > 64 << 10 else work()
 
     def epoch_of(self, counter: EpochCounter) -> int:
         return self.epochs.get(counter, self.epoch)

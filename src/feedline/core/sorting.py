@@ -2,13 +2,16 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from feedline import _native
-from feedline.core.block import Block, Keys, join
+from feedline.core.block import Block, Keys, gather, join
+from feedline.core.gathering import FEW_PARTS
 from feedline.core.run import Run
 
 _BITS = 6  # Each level of spilling divides the keys into 2**_BITS ranges.
@@ -17,7 +20,15 @@ _BYTES_PER_KEY = 16  # the key, and its share of the sort's own arrays
 Keyed = tuple[Keys, Block]
 
 
-def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Block]:
+class Picking(NamedTuple):
+    """A block of sorted rows that is still to be gathered, on any thread."""
+
+    rows: int
+    nbytes: int
+    block: Callable[[], Block]
+
+
+def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Picking]:
     """All rows in the order of their keys, which are distinct and share `level` leading digits."""
     budget = run.options.memory_limit // 3  # Joining the parts makes a second copy of them.
     held, more = _fill(parts, budget)
@@ -54,15 +65,24 @@ def _merge(held: list[Keyed]) -> Keyed:
     return merged
 
 
-def _sorted(run: Run, held: list[Keyed]) -> Iterator[Block]:
+def _sorted(run: Run, held: list[Keyed]) -> Iterator[Picking]:
     if not held:
         return
-    keys, rows = _merge(held)
-    order = _native.sort_order(keys)
-    step = -(-len(order) // max(1, len(order) // run.rows_per_block(rows)))
+    if len(held) > FEW_PARTS:
+        held = [_merge(held)]
+    keys, parts = zip(*held)
+    rows, row_bytes = sum(map(len, parts)), parts[0].nbytes / len(parts[0])
+    order = run.offload(16 * rows, lambda: _native.sort_order(np.concatenate(keys)))
+
+    def pick(start: int, stop: int) -> Block:
+        # The pool takes tasks in order, so the sort is already running or done.
+        return gather(parts, (order.result() if isinstance(order, Future) else order)[start:stop])
+
+    step = -(-rows // max(1, rows // run.options.rows_per_block(row_bytes)))
     step = min(step, run.options.block_rows or step)
-    for start in range(0, len(order), step):
-        yield rows.take(order[start : start + step])
+    for start in range(0, rows, step):
+        stop = min(start + step, rows)
+        yield Picking(stop - start, int((stop - start) * row_bytes), partial(pick, start, stop))
 
 
 def _spill(file: IO[bytes], places: list[list[int]], keys: Keys, rows: Block, level: int) -> None:

@@ -43,7 +43,7 @@ def _sample(plan: Op) -> Block | None:
 def element_spec(plan: Op) -> Nest:
     if (block := _sample(plan)) is None:
         raise ValueError("this dataset is empty, so its elements have no shape or type")
-    return spec_of(block)
+    return spec_of(block, any(op.pads_to_longest for op in plan.walk()))
 
 
 def summarize(plan: Op) -> str:
@@ -59,8 +59,11 @@ def summarize(plan: Op) -> str:
     return printable(text) + ">"
 
 
-def spec_of(block: Block) -> Nest:
-    """What a sample of elements shows. Batch axes vary unless the remainder is dropped."""
+def spec_of(block: Block, padded: bool = False) -> Nest:
+    """What a sample of elements shows. Batch axes vary unless the remainder is dropped.
+
+    After padding to each batch's longest row, equal lengths in a sample are only chance.
+    """
     open_axes, origins = 0, block.origins
     while isinstance(origins, Lists):
         open_axes, origins = open_axes + 1, origins.child
@@ -68,7 +71,7 @@ def spec_of(block: Block) -> Nest:
     def spec(column: Column) -> ArraySpec:
         shape: list[int | None] = []
         while isinstance(column, Lists):
-            varies = column.ragged or len(shape) < open_axes
+            varies = column.ragged or len(shape) < open_axes or (padded and bool(shape))
             shape.append(None if varies else column.common_length())
             column = column.child
         return ArraySpec((*shape, *leaf_of(column).shape), column.dtype)

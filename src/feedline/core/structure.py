@@ -1,6 +1,7 @@
 """Nested tuples and dicts. A list is an array and never structure, as in tf.data."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -54,14 +55,22 @@ def rebuild(like: tuple[Any, ...], parts: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def iterate_rows(nest: Nest, length: int) -> Iterator[Any]:
-    """The elements that a nest of columns holds. Built of C iterators: no Python runs per row."""
+    """The elements that a nest of columns holds."""
     if isinstance(nest, Column):
         return iter(nest.rows())
     parts = [iterate_rows(p, length) for p in (nest.values() if isinstance(nest, dict) else nest)]
     rows = zip(*parts) if parts else repeat((), length)
     if isinstance(nest, dict):
-        return map(dict, map(zip, repeat(tuple(nest)), rows))
+        return _dict_maker(len(nest))(rows, *nest)
     return map(nest._make, rows) if hasattr(nest, "_make") else rows
+
+
+@lru_cache
+def _dict_maker(size: int) -> Callable[..., Iterator[Any]]:
+    """Compiles a dict display, which is four times as fast as dict(zip(keys, row))."""
+    keys, values = ("".join(f"{letter}{i}, " for i in range(size)) for letter in "kv")
+    items = ", ".join(f"k{i}: v{i}" for i in range(size))
+    return eval(f"lambda rows, {keys}: ({{{items}}} for ({values}) in rows)")  # type: ignore[no-any-return]
 
 
 def transpose(elements: Sequence[Any], combine: Callable[[Sequence[Any]], Any]) -> Nest:

@@ -9,13 +9,13 @@ import numpy as np
 import optree
 
 from feedline import _native
-from feedline.core.columns import BYTES, TEXT, Column, Numbers, Strings, offsets_of, type_name
+from feedline.core.columns import Column, Numbers, Strings, offsets_of
 from feedline.core.errors import excerpt
 from feedline.core.lists import Lists, concat, densify, describe_type, leaf_of, with_leaf
 from feedline.core.ragged import Ragged
+from feedline.core.scalars import scalar_dtype, stack_scalars
 from feedline.core.structure import Nest, map_leaves, rebuild, transpose
 
-_PYTHON_TYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float32)}
 _IMMUTABLE = {str, bytes, bool, int, float, np.float32, np.float64, np.int64}
 _ONE_ROW = np.array([0, 1], np.int64)
 
@@ -54,9 +54,9 @@ def to_column(values: Any) -> Column:
 def stack(rows: Sequence[Any], promote: bool = False) -> Column:
     """Single values as a column. With `promote`, numbers of several types get a common one."""
     kinds = set(map(type, rows))
-    dtypes = set(map(_scalar_dtype, kinds))
+    dtypes = set(map(scalar_dtype, kinds))
     if not any(dtype is None for dtype in dtypes):
-        return _stack_scalars(rows, kinds, promote)
+        return stack_scalars(rows, promote)
 
     if kinds <= {list, tuple}:
         items = list(chain.from_iterable(rows))
@@ -71,7 +71,7 @@ def stack(rows: Sequence[Any], promote: bool = False) -> Column:
 
 def one_row(value: Any) -> Column:
     """A single value as a column of length 1."""
-    if _scalar_dtype(type(value)) is not None:
+    if scalar_dtype(type(value)) is not None:
         return stack([value])
     if not isinstance(value, Ragged | list | tuple):
         array = np.asanyarray(value)
@@ -84,7 +84,7 @@ def one_row(value: Any) -> Column:
                 )
             return to_column(array.reshape(1))
         value = array
-    child = to_column(value)
+    child = stack(value, promote=True) if isinstance(value, list | tuple) else to_column(value)
     return Lists(_ONE_ROW * len(child), child)
 
 
@@ -104,32 +104,6 @@ def snapshot(value: Any) -> Any:
     if kind is not Ragged and hasattr(value, "__array__"):
         return np.asarray(value).copy()
     return value
-
-
-def _scalar_dtype(kind: type) -> np.dtype[Any] | None:
-    if issubclass(kind, str):
-        return TEXT
-    if issubclass(kind, bytes):
-        return BYTES
-    if issubclass(kind, np.number | np.bool_):
-        return np.dtype(kind)
-    return next((dtype for base, dtype in _PYTHON_TYPES.items() if issubclass(kind, base)), None)
-
-
-def _stack_scalars(rows: Sequence[Any], kinds: set[type], promote: bool) -> Column:
-    dtypes: list[Any] = sorted(set(map(_scalar_dtype, kinds)), key=str) or [_PYTHON_TYPES[float]]
-    strings = any(dtype.kind in "TO" for dtype in dtypes)
-    if len(dtypes) > 1 and (strings or not promote):
-        raise TypeError(f"one array cannot hold {' and '.join(map(type_name, dtypes))}")
-    if strings:
-        return Strings.from_objects(rows, text=dtypes[0] == TEXT)
-    floats = [dtype for dtype in dtypes if dtype.kind == "f"]
-    array = np.array(rows, np.result_type(*(floats or dtypes)))
-    if array.dtype.kind == "f" and len(floats) < len(dtypes):
-        for given, held in zip(rows, array.tolist()):
-            if isinstance(given, int | np.integer) and int(given) != held:
-                raise ValueError(f"{array.dtype} would round {given}; give an array with a dtype")
-    return Numbers(array)
 
 
 def stack_elements(elements: Sequence[Any]) -> tuple[Nest, int, Exception | None]:

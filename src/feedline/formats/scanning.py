@@ -6,7 +6,7 @@ import codecs
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from feedline._native import Damage
 from feedline.core.block import Json
 from feedline.core.columns import Index
 from feedline.core.errors import DataError
-from feedline.core.options import Options, current_options
+from feedline.core.options import MIB, Options, current_options
 from feedline.core.structure import Nest
 from feedline.formats import streams
 from feedline.formats.storage import File
@@ -116,19 +116,18 @@ class Format:
             for row, why in sorted(faults.items())
         ]
 
-    def sample(
-        self, files: tuple[File, ...], rows: int = 10_000, size: int = 1 << 20
-    ) -> list[Chunk]:
-        """The first records, from which types are inferred. No option changes which they are."""
-        limits = current_options()
-        fixed = Options(1, None, 4 << 20, limits.max_record_bytes, limits.max_line_bytes)
-        found = []
+    def sample(self, files: tuple[File, ...], recover: bool = True) -> list[Chunk]:
+        """The first records, from which types are inferred. No option changes which they are.
+
+        They are 10,000, or fewer if they pass 1 MiB, but 100 unless those pass 64 MiB.
+        """
+        fixed = replace(current_options(), threads=1, block_rows=None, memory_limit=4 * MIB)
+        found, rows, size = [], 0, 0
         for file in files[:64]:
-            for chunk in self.chunks(file, fixed, recover=True):
-                intact = chunk.intact()[1].only(slice(rows))
-                found.append(intact)
-                rows, size = rows - len(intact), size - int((chunk.ends - chunk.starts).sum())
-                if rows <= 0 or (size <= 0 and sum(map(len, found)) >= 100):
+            for chunk in self.chunks(file, fixed, recover):
+                found.append(chunk.intact()[1].only(slice(10_000 - rows)))
+                rows, size = rows + len(chunk), size + int((chunk.ends - chunk.starts).sum())
+                if rows >= 10_000 or size >= (MIB if rows >= 100 else 64 * MIB):
                     return found
         return found
 
@@ -191,9 +190,9 @@ class Scanned(Format):
         most, longest = options.block_rows or sys.maxsize, getattr(options, self.limit)
         step = min(options.block_bytes, 64 * most)
         pieces = streams.content(file, layout.compression, self.encoding, at.offset, stop, step)
-        data, final = memoryview(b""), False
+        data, final, wanted = memoryview(b""), False, 1
         while not final:
-            data, final, broken = _refill(data, pieces)
+            data, final, broken = _refill(data, pieces, wanted)
             scan = _native.Scan(final and not broken, recover, most, longest)
             while True:
                 starts, ends, damaged, used, lines = self.scan(data, scan, layout.details)
@@ -211,6 +210,8 @@ class Scanned(Format):
                     return
                 line = None if at.line is None else at.line + lines
                 at, data = Position(at.offset + used, at.row + len(chunk), line), data[used:]
+                if len(chunk) and not options.block_rows:
+                    wanted = options.bytes_per_block(used / len(chunk)) - step // 2
                 if len(chunk) < most:
                     break
         if broken:
@@ -244,11 +245,11 @@ def _line_ends(text: bytes) -> int:
 
 
 def _refill(
-    rest: memoryview, pieces: Iterator[bytes]
+    rest: memoryview, pieces: Iterator[bytes], wanted: int
 ) -> tuple[memoryview, bool, streams.BrokenStream | None]:
-    """At least doubles an unfinished record's bytes, so that a long one is not scanned often."""
+    """Reads `wanted` bytes or more. A long record's bytes double, so it is scanned few times."""
     parts: list[Any] = [rest] if len(rest) else []
-    wanted, final, broken = max(len(rest), 1), False, None
+    wanted, final, broken = max(len(rest), wanted), False, None
     try:
         while wanted > 0:
             parts.append(next(pieces))

@@ -1,7 +1,7 @@
 """The source that reads files of any format: in parallel, in order, and from any position."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -137,22 +137,23 @@ class _OpenFiles:
     """Gives `Interleaver` the files. A token is a file's place in this pass's order."""
 
     def __init__(self, run: Run, source: ReadFiles, position: int) -> None:
-        self._run, self._source, self.position = run, source, position
+        self._source, self.position = source, position
         self._order = source.order(run).tolist()
         self._early: dict[int, Iterator[Block]] = {}
         threads, cycle = run.options.threads, min(source.cycle_length, len(source.files))
-        self._ahead = -(-(threads + 2) // cycle)
+        self._ahead, self._lead = 1 + -(-(threads + 1) // cycle), max(threads, min(cycle, 8))
+        # Many open files share the memory that a few threads' blocks would take.
+        self._run = replace(run, options=replace(run.options, threads=max(threads, cycle // 4)))
 
     def open_next(self) -> tuple[Json, Iterator[Block]] | None:
         if (token := self.position) == len(self._order):
             return None
         self.position += 1
         blocks = self._early.pop(token, None) or self.reopen(token, START)
-        # Small files are one chunk each, so it takes several of them to keep the threads busy.
-        for later in range(token + 1, min(token + 1 + self._run.options.threads, len(self._order))):
-            file = self._source.files[self._order[later]]
-            if later not in self._early and file.size < 2 * self._run.options.block_bytes:
-                self._early[later] = self._source.start(self._run, file, START, 2)
+        # Start on the files to come, or the threads would idle whenever one ends.
+        for later in range(self.position, min(self.position + self._lead, len(self._order))):
+            if later not in self._early:
+                self._early[later] = self.reopen(later, START)
         return token, blocks
 
     def reopen(self, token: Json, cursor: Cursor) -> Iterator[Block]:

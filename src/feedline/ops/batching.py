@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -41,7 +42,10 @@ class Batch(Unary):
 
 
 class PaddedBatch(Batch):
-    pass
+    @property
+    def pads_to_longest(self) -> bool:
+        sizes = (np.ravel(shape) for shape in leaves(cast(collate.Padded, self.assemble).shapes))
+        return any(size in (None, -1) for shape in sizes for size in shape)
 
 
 class RaggedBatch(Batch):

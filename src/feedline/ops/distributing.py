@@ -20,7 +20,7 @@ from feedline.core.run import Run
 from feedline.ops.batching import Batch
 from feedline.ops.mapping import Keep, TakeWhile
 from feedline.ops.positions import Repeat
-from feedline.ops.shuffling import Shuffle, shuffled
+from feedline.ops.shuffling import Shuffle, Window, shuffled
 
 
 class Piece(NamedTuple):
@@ -119,9 +119,7 @@ class Distribute(Share):
         if window > 1:
             feed = Feed(blocks)
             starts = range(first, last, window)
-            blocks = (
-                b for at in starts for b in shuffled(run, feed.pieces(window), derive(seed, at))
-            )
+            blocks = shuffled(run, (Window(feed.pieces(window), derive(seed, at)) for at in starts))
         return Feed(discard(blocks, piece.low % window)).pieces(piece.high - piece.low)
 
     def take_over(self, run: Run, plan: Op, cursors: Sequence[Cursor]) -> Cursor:

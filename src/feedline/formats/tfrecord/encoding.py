@@ -52,11 +52,13 @@ class ExampleEncoder(Encoder):
             if not column.rank:
                 raise ValueError(f"{name!r} is a scalar, so it cannot be among the sequences")
             column = as_lists(column).child
-        if isinstance(column, Lists) and isinstance(column.child, Lists) and column.child.ragged:
-            raise ValueError(
-                f"{name!r} holds lists of lists, whose bounds one feature would lose; "
-                f"pass sequences=[{name!r}] to write SequenceExamples"
-            )
+        while isinstance(column, Lists) and isinstance(inner := column.child, Lists):
+            if inner.ragged or column.first_uneven():
+                raise ValueError(
+                    f"{name!r} holds lists of lists, whose bounds one feature would lose; "
+                    f"pass sequences=[{name!r}] to write SequenceExamples"
+                )
+            column = Lists(inner.offsets[column.offsets], inner.child)
 
     def _numbers(self, name: str, values: Array) -> Array:
         if values.dtype.kind in "iub":

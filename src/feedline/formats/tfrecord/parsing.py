@@ -134,7 +134,7 @@ class Schema:
         if isinstance(values, Numbers):
             values.as_float = name in self.as_float
         if uniform and (not len(counts) or counts[0] == size):
-            return values.reshape(len(counts), feature.shape)
+            return values.reshape(len(counts), feature.shape) if feature.shape else values
 
         required = feature.default is None and (feature.sequence or not self.inferred)
         for row in np.flatnonzero((counts != size) & ((counts >= 0) | required)).tolist():
@@ -199,11 +199,15 @@ class Examples(Records):
     name = "tfrecord"
 
     def __init__(
-        self, files: tuple[File, ...], features: Mapping[str, Feature] | None, defaults: Any
+        self,
+        files: tuple[File, ...],
+        features: Mapping[str, Feature] | None,
+        defaults: Any,
+        recover: bool,
     ) -> None:
         super().__init__()
         if features is None:
-            sample = [Records.decode(self, chunk)[0] for chunk in self.sample(files)]
+            sample = [Records.decode(self, chunk)[0] for chunk in self.sample(files, recover)]
             schema = Schema.infer(
                 _spans(concat(Strings.from_objects([], False), *sample)), files[0].path
             )
