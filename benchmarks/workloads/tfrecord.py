@@ -1,0 +1,153 @@
+"""Reading and writing TFRecord shards."""
+
+import os
+import shutil
+import time
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import feedline as fl
+from benchmarks import tables, tf_data
+from benchmarks.harness import Result, Round, Workload, consume
+from benchmarks.tables import BUFFER, CYCLE, FILES, SCHEMA, checksum, record_files
+from benchmarks.workloads.csv import TUNED, memory
+
+WIDE_ROWS = 300_000
+WIDE = {
+    **{f"n{i}": fl.FixedLen([], "float32") for i in range(13)},
+    **{f"s{i}": fl.FixedLen([], bytes) for i in range(26)},
+    "y": fl.FixedLen([], "int64"),
+}
+
+
+def wide_checksum(batch: dict[str, Any]) -> float:
+    numbers = sum(np.asarray(batch[f"n{i}"], np.float64) for i in range(13))
+    strings = sum(np.array([zlib.crc32(s) % 1000 for s in batch[f"s{i}"]]) for i in range(26))
+    return float((numbers + strings) @ (batch["y"] + 1))
+
+
+def prepare_wide(folder: Path) -> float:
+    rng = np.random.default_rng(0)
+    tokens = np.array([b"%08x" % n for n in rng.integers(0, 2**32, 100_000)], object)
+    data = {f"n{i}": rng.random(WIDE_ROWS, np.float32) for i in range(13)}
+    data |= {f"s{i}": rng.choice(tokens, WIDE_ROWS) for i in range(26)}
+    data["y"] = rng.integers(0, 2, WIDE_ROWS)
+    if len(record_files(folder, "wide")) != FILES:
+        fl.from_tensor_slices(data).write_tfrecord(
+            folder / "records-wide" / "part", FILES, overwrite=True
+        )
+    return wide_checksum(data)
+
+
+def feedline_read(kind: str | None, size: int, folder: Path) -> Any:
+    schema, summed = (WIDE, wide_checksum) if kind == "wide" else (SCHEMA, checksum)
+    files = record_files(folder, kind)
+
+    def run(check: bool) -> Round:
+        rows = fl.read_tfrecord(files, schema, cycle_length=CYCLE)
+        return consume(rows.shuffle(BUFFER).batch(size), check, "y", summed)
+
+    return run
+
+
+def tf_read(kind: str | None, size: int, folder: Path) -> Any:
+    import tensorflow as tf
+
+    schema, summed = (WIDE, wide_checksum) if kind == "wide" else (SCHEMA, checksum)
+    types = {"f": tf.float32, "i": tf.int64, "O": tf.string}
+    features = {
+        name: tf.io.FixedLenFeature(f.shape, types[f.dtype.kind]) for name, f in schema.items()
+    }
+    batches = tf_data.tuned(
+        record_files(folder, kind),
+        lambda file: tf.data.TFRecordDataset(file, "GZIP" if kind == "gzip" else "", 1 << 20),
+        lambda records: tf.io.parse_example(records, features),
+        size,
+    )
+    return lambda check: consume(batches(), check, "y", summed)
+
+
+def _written(out: Path, write: Any, check: bool) -> Round:
+    """Times `write`, which gives the number of rows, and measures the files."""
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    began = time.perf_counter()
+    rows = write()
+    seconds = time.perf_counter() - began
+    size = sum(path.stat().st_size for path in out.glob("part-*"))
+    total = sum(map(checksum, fl.read_tfrecord(out, SCHEMA).batch(1 << 16))) if check else None
+    return Round(rows, total, seconds, {"bytes per row": size / rows})
+
+
+def feedline_write(compression: str | None, folder: Path) -> Any:
+    dataset, out = fl.from_tensor_slices(tables.table()), folder / "written-feedline"
+
+    def write() -> int:
+        dataset.write_tfrecord(out / "part", FILES, compression)
+        return len(dataset)
+
+    return partial(_written, out, write)
+
+
+def tf_write(compression: str | None, folder: Path) -> Any:
+    """One Example, reused. Timed rounds write the first 5 of the 20 shards."""
+    import tensorflow as tf
+
+    data, out, example = tables.table(), folder / "written-tf", tf.train.Example()
+    x, y = (example.features.feature[name].float_list.value for name in "xy")
+    per_shard = tables.ROWS // FILES
+
+    def write(shards: int) -> int:
+        for shard in range(shards):
+            path, part = (
+                str(out / f"part-{shard}"),
+                slice(shard * per_shard, (shard + 1) * per_shard),
+            )
+            with tf.io.TFRecordWriter(path, "GZIP" if compression else "") as writer:
+                for x[:], y[:] in zip(data["x"][part].tolist(), data["y"][part].tolist()):
+                    writer.write(example.SerializeToString())
+            with open(path, "r+b") as file:
+                os.fsync(file.fileno())
+        return shards * per_shard
+
+    return lambda check: _written(out, partial(write, FILES if check else 5), check)
+
+
+def file_sizes(results: dict[str, Result]) -> dict[str, bool]:
+    ours, theirs = (result.notes["bytes per row"] for result in results.values())
+    return {f"files {ours / theirs - 1:+.1%} in size; at most +10%": ours <= 1.1 * theirs}
+
+
+def reading(name: str, kind: str | None, size: int, target: float) -> Workload:
+    prepare = prepare_wide if kind == "wide" else partial(tables.prepare_records, kind)
+    contenders = {
+        "Feedline": partial(feedline_read, kind, size),
+        TUNED: partial(tf_read, kind, size),
+    }
+    return Workload(name, prepare, contenders, {TUNED: target}, checks=memory)
+
+
+def writing(name: str, compression: str | None, target: float) -> Workload:
+    contenders = {
+        "Feedline": partial(feedline_write, compression),
+        "TensorFlow": partial(tf_write, compression),
+    }
+    checks = file_sizes if compression else None
+    return Workload(
+        name, lambda _: checksum(tables.table()), contenders, {"TensorFlow": target}, checks=checks
+    )
+
+
+WORKLOADS = [
+    reading("read-32", None, 32, 15),
+    reading("read-1024", None, 1024, 15),
+    reading("read-gzip-32", "gzip", 32, 6),
+    reading("read-gzip-1024", "gzip", 1024, 6),
+    reading("read-wide", "wide", 1024, 3),
+    writing("write", None, 15),
+    writing("write-gzip", "gzip", 20),
+]
