@@ -40,4 +40,5 @@ def start(nodes: int = 1, cpus: int | None = None) -> Any:
             object_store_memory=1 << 30,
         )
     ray.init(address=cluster.address, _node_ip_address="127.0.0.1", logging_level="error")
+    atexit.register(ray.shutdown)  # It runs before the nodes are stopped.
     return cluster

@@ -73,9 +73,15 @@ class S3Client(Client):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         if has_userinfo(url):
             raise ValueError("pass S3 credentials in storage_options={'key': ..., 'secret': ...}")
-        retries = {"mode": "standard", "total_max_attempts": 2}  # `RemoteStore` makes more.
+        retries = {"mode": "standard", "total_max_attempts": 3}
         config = {"retries": retries, **options.get("config_kwargs", {})}
         super().__init__(url, {**options, "config_kwargs": config, "use_listings_cache": False})
+
+    @property
+    def fs(self) -> Any:
+        fs = super().fs
+        fs.retries = 1  # Its attempts would multiply those of botocore and of `RemoteStore`.
+        return fs
 
     def receive(self, location: str, version: Version, span: range, into: list[bytes]) -> bool:
         fs = self.fs
@@ -114,7 +120,8 @@ class WebClient(Client):
                 if self._version(location, response) != version:
                     return False
                 at = int(response.headers.get("Content-Range", "bytes 0-")[6:].split("-")[0])
-                if at > span.start or (response.status == 200 and span.stop > _MOST_WITHOUT_RANGES):
+                whole = response.status == 200
+                if at > span.start or (whole and version.size > _MOST_WITHOUT_RANGES):
                     raise ValueError("the server does not honour byte ranges; download the file")
                 while at < span.stop and (piece := await response.content.readany()):
                     into.append(piece[max(span.start - at, 0) : span.stop - at])

@@ -25,7 +25,7 @@ PAUSES = (0.05, 0.25, 1.0, 3.0, 8.0)  # seconds before each further attempt
 _REFUSALS = (FileNotFoundError, PermissionError, ImportError, TypeError, ValueError)
 
 _HEAD = 128 << 10  # kept for recent files, since readers look at a file's start several times
-_RANGE, _RANGE_AHEAD = 1 << 20, 4 << 20
+_SMALLEST_RANGE, _RANGE, _RANGE_AHEAD = 64 << 10, 1 << 20, 4 << 20
 _RANGES_AHEAD, _FILES_AHEAD = 4, 8  # which makes at most 128 MiB of read-ahead in a process
 
 
@@ -109,20 +109,23 @@ class RemoteStore(Store):
         return self.download(file, span)
 
     def download(self, file: File, span: range) -> bytes:
-        """One request, and after each break another for the bytes that have not come."""
+        """One request, and after a break others for the bytes that have not come."""
         version, pieces = Version(file.size, file.stamp), list[bytes]()
+        # A break can lose all that a response had brought, so the requests after one are smaller.
+        sizes = iter((max(len(span), 1), _RANGE // 2))
 
         def received() -> int:
             return sum(map(len, pieces))
 
         def attempt() -> bool:
-            if not (rest := span[received() :]):
-                return True
-            if (same := self._client.receive(file.location, version, rest, pieces)) and (
-                received() != len(span)
-            ):
-                raise ConnectionError(f"{received():,} bytes came for a range of {len(span):,}")
-            return same
+            size = next(sizes, _SMALLEST_RANGE)
+            for offset in range(received(), len(span), size):
+                part = span[offset : offset + size]
+                if not self._client.receive(file.location, version, part, pieces):
+                    return False
+                if (count := received() - offset) != len(part):
+                    raise ConnectionError(f"{count:,} bytes came for a range of {len(part):,}")
+            return True
 
         try:
             unchanged = self._retried(file.location, attempt, received)
