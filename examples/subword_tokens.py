@@ -7,6 +7,7 @@ vocab.txt is that of https://huggingface.co/google-bert/bert-base-uncased. Needs
 
 import sys
 
+import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 import feedline as fl
@@ -22,9 +23,10 @@ tokenizer = parts.compile()
 
 
 def tokenize(lines):
-    """Gets thousands of lines at once. Rows of any length may come back; 512 is BERT's most."""
+    """Gets thousands of lines at once. A row is cut to 512 ids, the most that BERT takes."""
     encodings = tokenizer.encode_batch(lines.tolist())
-    return {"ids": [[start, *encoding.ids[:510], end] for encoding in encodings]}
+    rows = [[start, *encoding.ids[:510], end] for encoding in encodings]
+    return {"ids": fl.Ragged(np.concatenate(rows), np.cumsum([0, *map(len, rows)]))}
 
 
 batches = (

@@ -216,6 +216,8 @@ def test_files_of_other_types_and_encodings(save):
 def test_files_that_are_probably_not_what_was_meant(save):
     with pytest.warns(fl.FeedlineWarning, match="part of the words"):
         assert "the\t9" in Vocabulary.from_file(save("the\t9\nof\t5\n"))
+    with pytest.warns(fl.FeedlineWarning, match="line 3 has only spaces"):
+        assert len(Vocabulary.from_file(save("a\nb\n   \n"))) == 3
     with pytest.warns(fl.FeedlineWarning, match="get_vocabulary"):
         assert Vocabulary.from_file(save("[UNK]\na\n"), numbering="keras").lookup("a") == 2
 

@@ -61,6 +61,8 @@ def read_words(file: File, dtype: np.dtype[Any], encoding: str) -> Dense:
             f"most lines of {printable(file.path)} have a tab, or a space at one end, and these "
             "are part of the words; leave nothing but a word on each line"
         )
+    elif blank := _matching(text, r"^[ \t]{2,}$", "has only spaces, which count as a word"):
+        warn(f"{printable(file.path)}, line {min(blank) + 1} {blank[min(blank)]}; delete it")
     return words
 
 
