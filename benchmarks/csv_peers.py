@@ -1,4 +1,4 @@
-"""Other loaders on the CSV workload, each in the fastest form that we found.
+"""Other loaders on the CSV workload, tuned so that none runs Python for each row.
 
 Like the tuned tf.data, each moves whole windows of rows, permutes them, and leaves cutting batches
 to NumPy. PyTorch and Grain have no CSV reader, so they are given PyArrow's. Hugging Face datasets

@@ -258,6 +258,7 @@ def test_html_never_replaces_a_data_file(save):
     [
         "tabular/titanic_train.csv",
         "tabular/winequality-red.csv",
+        "text/wnut17/emerging.dev.conll",
         "tfrecord/objdet_anki_cars.record",
         "tfrecord/tfx_sequence.tfrecord.gz",
         "tfrecord/tfx_taxi.tfrecord.gz",

@@ -74,7 +74,9 @@ def _remedy(op: Op, stages: Mapping[Op, Stage]) -> str | None:
         case FromGenerator():
             return "It runs Python for each element: yield whole batches and unbatch(), or cache()."
         case Shuffle(buffer_size=None):
-            return "It reads all rows first, and goes to disk beyond fl.options(memory_limit=)."
+            return (
+                "If the rows exceed fl.options(memory_limit=), raising it keeps them off the disk."
+            )
     return None
 
 
