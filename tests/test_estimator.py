@@ -1,4 +1,6 @@
 import csv
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -84,6 +86,12 @@ def test_tensorboard_reads_the_metrics(tmp_path):
     assert all(0 < event.value < 1 for event in training.Scalars("input_wait"))
     assert all(event.value > 0 for event in training.Scalars("rows_per_second"))
     assert [(e.step, e.value) for e in evaluation.Scalars("loss")] == [(201, 4.5)]
+
+
+def test_the_estimator_imports_no_framework():
+    code = "import sys, feedline; feedline.Estimator; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"jax", "keras", "sklearn", "tensorflow", "torch"}.intersection(loaded)
 
 
 # Evaluating

@@ -61,6 +61,7 @@ with pytest.raises(ValueError, match="remainder='drop'"):
 with pytest.raises(ValueError, match="remainder='keep'"):
     estimator.evaluate(rows(7).distribute().batch(2))
 
-estimator.train(fl.read_csv(FOLDER / "*.csv").as_tuple("n", "n").shuffle(5).distribute().batch(3))
+batches = fl.read_csv(FOLDER / "*.csv").as_tuple("n", "n").shuffle(5).distribute().batch(3)
+estimator.train(batches, steps=2).train(batches)
 report("visits", estimator.model.visits.tolist())
 report("kept", int(fl.Estimator(model_fn, FOLDER / "model").registered("rank")[()]))

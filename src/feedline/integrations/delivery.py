@@ -39,6 +39,7 @@ class Delivery:
     def __init__(self, elements: DatasetIterator, change: Callable[[Nest], Nest], ahead: int):
         self._elements, self._change, self._ahead = elements, change, ahead
         self._pending: deque[tuple[dict[str, Any], Nest]] = deque()  # with the state before each
+        self._closed_at: dict[str, Any] | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -62,12 +63,16 @@ class Delivery:
         return self._pending.popleft()[1]
 
     def state_dict(self) -> dict[str, Any]:
-        return self._pending[0][0] if self._pending else self._elements.state_dict()
+        if self._pending:
+            return self._pending[0][0]
+        return self._closed_at or self._elements.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self._elements.load_state_dict(state_dict)
         self._pending.clear()
+        self._closed_at = None
 
     def close(self) -> None:
-        self.load_state_dict(self.state_dict())
+        self._closed_at = self.state_dict()
+        self._pending.clear()
         self._elements.close()

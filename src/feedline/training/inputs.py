@@ -55,9 +55,9 @@ def check_batched(plan: Op, element: Nest) -> None:
 def checked_pairs(plan: Op, elements: Iterator[Nest]) -> Iterator[Pair]:
     for first in islice(elements, 1):
         if not isinstance(first, tuple) or len(first) != 2:
-            found = f"a dict of {excerpt(list(first), 200)}" if isinstance(first, dict) else "not"
+            found = f", not dicts of {excerpt(list(first), 200)}" if isinstance(first, dict) else ""
             raise TypeError(
-                f"the input's elements must be (features, labels), and are {found}; "
+                f"the input's elements must be (features, labels){found}; "
                 "choose the two with .as_tuple(['a', 'b'], 'label') or a map"
             )
         check_batched(plan, first)

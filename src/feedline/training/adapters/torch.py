@@ -4,6 +4,7 @@ import atexit
 import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -21,7 +22,6 @@ from feedline.training.ranks import Ranks
 class TorchAdapter(Adapter):
     kind = "torch"
     _loss: Any
-    _trained: Any  # the module, wrapped to average its gradients where there are ranks
 
     def __init__(self, module: Any, optimizer: Any, loss: Any, scheduler: Any = None) -> None:
         if not isinstance(optimizer, torch.optim.Optimizer) or not callable(loss):
@@ -40,13 +40,17 @@ class TorchAdapter(Adapter):
             atexit.register(_leave_group)
         return _TorchRanks(rank, world_size) if world_size > 1 else Ranks.alone()
 
-    @contextmanager
-    def training(self, plan: Op) -> Iterator[None]:
+    @cached_property
+    def _trained(self) -> Any:
+        """The module, wrapped to average its gradients where there are ranks."""
         parallel = torch.nn.parallel.DistributedDataParallel
         wrap = self.ranks().size > 1 and not isinstance(self.model, parallel)
-        self._trained = parallel(self.model) if wrap else self.model
+        return parallel(self.model) if wrap else self.model
+
+    @contextmanager
+    def training(self, plan: Op) -> Iterator[None]:
         yield
-        if wrap:  # Batch statistics differ after the last step; the checkpoint has rank 0's.
+        if self.ranks().size > 1:  # Each rank's last batch has moved its own running statistics.
             for buffer in self.model.buffers():
                 dist.broadcast(buffer, 0)
 
