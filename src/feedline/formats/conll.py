@@ -91,10 +91,10 @@ class Conll(Lines):
     def _miscounted(self, line: bytes, count: int, tabs: bool) -> str:
         if b"\0" in line:
             return NOT_UTF8
+        shown = excerpt(line.rstrip().decode(errors="replace"))
         return (
             f"expected {len(self.columns)} columns between {'tabs' if tabs else 'spaces'}, but "
-            f"{excerpt(line.rstrip().decode(errors='replace'))} has {count}; mend the line, or pass "
-            "columns= with a name or None for each column"
+            f"{shown} has {count}; mend the line, or pass columns= with a name or None for each"
         )
 
     def errors(self, chunk: Chunk, faults: Faults) -> list[DataError]:
