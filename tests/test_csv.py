@@ -6,6 +6,7 @@ import random
 import warnings
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import elements, everywhere, until_error
 
@@ -23,6 +24,8 @@ SAVED_AS = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", ", ").replace("Ann", '"Ann"'),
+    "spaces but before quotes": CLEAN.replace(",", ", ").replace(" Ann", '"Ann"'),
+    "spaces but in the header": CLEAN.replace(",", ", ").replace(", ", ",", 2),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "bom": "\ufeff" + CLEAN.replace("id", '"id"'),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -176,6 +179,21 @@ def test_a_late_value_is_never_altered(save, usual, late):
 )
 def test_text_stays_text(save, cells):
     assert column(fl.read_csv(save("k,v\n" + "".join(f"a,{cell}\n" for cell in cells)))) == cells
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floats_are_correctly_rounded(save, dtype):
+    draw = random.Random(0)
+    cells = [
+        f"{draw.uniform(-1, 1) * 10 ** draw.randint(0, 7):.{draw.randint(0, 7)}f}"
+        for _ in range(9999)
+    ]
+    # The last is just past halfway between two float32 values, and halfway as a float64.
+    for more in ["-0", "5."], ["16777217", ".5", "1e-3", "1.00000005960464478"]:
+        values = next(
+            iter(fl.read_csv(save("v\n" + "\n".join(cells + more)), dtype=dtype).batch(10**5))
+        )["v"]
+        assert values.tobytes() == pa.array(cells + more).cast(dtype).to_numpy().tobytes()
 
 
 def test_large_integers_stay_exact(save):

@@ -8,6 +8,7 @@
 
 #include "../crc32c.h"
 #include "../csv.h"
+#include "../decimals.h"
 #include "../gather.h"
 #include "convert.h"
 
@@ -19,6 +20,13 @@ nb::tuple run_scan(Scanner scanner) {
   Frames frames = without_gil(scanner);
   return nb::make_tuple(to_numpy(frames.starts), to_numpy(frames.ends), frames.damaged,
                         frames.consumed, frames.lines);
+}
+
+template <class Float>
+nb::object decimals(Data data, Integers offsets) {
+  const Spans cells = Spans::packed(data.bytes(), offsets.span());
+  auto values = without_gil([&] { return parse_decimals<Float>(cells); });
+  return values ? to_numpy(*values) : nb::none();
 }
 
 // Each column is (the size of a row, its parts), or for strings (None, [(data, offsets), ...]).
@@ -57,6 +65,8 @@ nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& c
 
 void bind_formats(nb::module_& module) {
   module.def("gather", gather);
+  module.def("parse_float32", decimals<float>);
+  module.def("parse_float64", decimals<double>);
   nb::enum_<Damage>(module, "Damage")
       .value("TOO_LONG", Damage::TooLong)
       .value("TRUNCATED", Damage::Truncated)

@@ -1,5 +1,6 @@
 #include "../csv.h"
 
+#include "../decimals.h"
 #include "check.h"
 
 using namespace feedline;
@@ -25,6 +26,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
     if (fields)
       check(Spans::packed(text, cells.text.offsets.view())[records.size() + row] ==
             fields->front());
+  }
+  for (size_t i = 0; i < cells.text.size(); ++i) {
+    const Spans cell = Spans::packed(text, cells.text.offsets.view().subspan(i, 2));
+    if (const auto value = parse_decimals<float>(cell))
+      check((*value)[0] == std::strtof(std::string(cell[0]).c_str(), nullptr));
   }
   return 0;
 }

@@ -1,6 +1,7 @@
 """Converting text cells to numbers and booleans with Arrow's kernels, altering no value."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline import _native
 from feedline.core.columns import (
     EXACT_IN_FLOAT64,
     TEXT,
@@ -27,6 +29,10 @@ DECIMAL = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 FLOAT = rf"{DECIMAL}|[+-]?(?i:nan|inf|infinity)"
 # Missing in a column of numbers or booleans. In a column of text they are text.
 MARKERS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N")
+_PLAIN_DECIMALS: dict[str, Callable[..., Array | None]] = {
+    "float32": _native.parse_float32,
+    "float64": _native.parse_float64,
+}
 
 
 @dataclass(frozen=True)
@@ -50,14 +56,13 @@ class CellType:
 
         plain = self.decimal == "." and not self.thousands and not self.na_values
         text, bad_form = cells, np.zeros(0, np.int64)
-        if not plain or (result := self._cast(text)) is None:
+        if not plain or (values := self._cast(text)) is None:
             text = self._tidy(cells)
-            if (result := self._cast(text)) is None:
+            if (values := self._cast(text)) is None:
                 text, bad_form = self._well_formed(text)
-                result = self._cast(text)
-        assert result is not None
-        values = numpy_view(result, self._parsed_type)
-        valid = validity(result) if result.null_count else None
+                values = self._cast(text)
+        assert values is not None
+        valid = validity(text) if text.null_count else None
         if valid is not None:
             values = np.where(
                 valid, values, values.dtype.type(np.nan if self.dtype.kind == "f" else 0)
@@ -78,9 +83,13 @@ class CellType:
     def _parsed_type(self) -> np.dtype[Any]:
         return np.dtype(np.float32) if self.dtype == np.float16 else self.dtype
 
-    def _cast(self, text: pa.Array) -> pa.Array | None:
+    def _cast(self, text: pa.Array) -> Array | None:
+        """The values, arbitrary at nulls; None if any cell is not in the form that Arrow takes."""
+        quick = _PLAIN_DECIMALS.get(self._parsed_type.name)
+        if quick and (values := quick(*Strings.of(text).buffers())) is not None:
+            return values
         try:
-            return text.cast(pa.from_numpy_dtype(self._parsed_type))
+            return numpy_view(text.cast(pa.from_numpy_dtype(self._parsed_type)), self._parsed_type)
         except pa.ArrowInvalid:
             return None
 

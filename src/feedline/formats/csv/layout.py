@@ -52,15 +52,14 @@ class Head:
         ]
 
     def _dialect(self, delimiter: str) -> Dialect:
-        """Spaces belong to the delimiter if one follows it before every cell that is not empty."""
+        """Spaces belong to the delimiter if one follows it before every bare cell."""
         spaced = Dialect(delimiter, spaced=True)
-        texts = (
-            self.data[row.start : row.end].decode(errors="replace") for row in self.rows(spaced)
-        )
-        cells = [
-            cell for text in texts for cell in _QUOTED.sub("q", text).split(delimiter)[1:] if cell
-        ]
-        return spaced if cells and all(cell[0] == " " for cell in cells) else Dialect(delimiter)
+        texts = (self.data[r.start : r.end].decode(errors="replace") for r in self.rows(spaced))
+        rows = [_QUOTED.sub('"', text).split(delimiter)[1:] for text in texts]
+        if len(rows) > 2 and len(rows[0]) > 1:  # Enough to tell, though the header may have none.
+            del rows[0]
+        starts = {cell[0] for row in rows for cell in row if cell} - {'"'}
+        return spaced if starts == {" "} else Dialect(delimiter)
 
     def dialect(self, delimiter: str | None) -> tuple[Dialect, list[Row]]:
         """The delimiter that cuts most rows like the first, and the rows that it gives."""
