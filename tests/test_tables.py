@@ -127,3 +127,13 @@ def test_a_late_key_is_not_lost(save):
     with pytest.raises(fl.DataError, match="line 10001: key 'b'.*dtype="):
         list(fl.read_jsonl(path))
     assert elements(fl.read_jsonl(path, dtype={"b": str}))[-1] == {"a": 1, "b": "x"}
+
+
+def test_numbers_that_python_writes_beyond_json(save):
+    path = save(
+        '{"v": [NaN, 1], "t": "NaN"}\n{"v": [Infinity, -Infinity], "t": "\\" NaN"}\n', "a.jsonl"
+    )
+    assert everywhere(fl.read_jsonl(path)) == [
+        {"v": [None, 1], "t": "NaN"},
+        {"v": [np.inf, -np.inf], "t": '" NaN'},
+    ]

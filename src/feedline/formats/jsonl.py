@@ -26,6 +26,7 @@ from feedline.formats.storage import File
 from feedline.formats.writing import Columns, Encoder, bytes_as_text
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"')
+_NON_FINITE = re.compile(rb"(%b)|\bNaN\b|-?\bInfinity\b" % _STRING.pattern)
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 
 
@@ -101,7 +102,9 @@ class JsonLines(Lines):
 
     def _read(self, chunk: Chunk, first: int = 0) -> tuple[pa.Table, Faults]:
         """A row for each line. Arrow stops at a bad one, so halves are tried."""
-        text = chunk.data[chunk.starts[0] : chunk.ends[-1]]
+        text = given = bytes(chunk.data[chunk.starts[0] : chunk.ends[-1]])
+        if b"NaN" in text or b"Infinity" in text:  # Python writes these, and Arrow refuses them.
+            text = _NON_FINITE.sub(lambda match: match[1] or b"0.5", text)
         unlisted = "error" if self._columns is None else "ignore"
         try:
             table = pyarrow.json.read_json(
@@ -116,6 +119,9 @@ class JsonLines(Lines):
                 self._parse(chunk.record(row))
             if len(table) != len(chunk):
                 raise pa.ArrowInvalid("each line must be one JSON object")
+            if text != given:  # Arrow has checked the types, and Python gives the values.
+                rows = [self._parse(chunk.record(row)) for row in range(len(chunk))]
+                table = pa.Table.from_pylist(rows, self.schema)
             return table, {}
         except ValueError as error:
             if len(chunk) == 1:
