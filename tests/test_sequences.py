@@ -92,3 +92,13 @@ def test_packing():
         until_error(fl.from_tensor_slices(([[1], [2]], [[1], [2, 3]])).pack(9))[1]
     )
     assert elements(fl.from_tensor_slices([[], []]).pack(2)) == []
+
+
+def test_results_that_happen_to_be_equally_long_are_still_sequences():
+    lengths = fl.from_tensor_slices([2, 2, 1, 1])
+    for rows in (
+        lengths.map_batches(lambda sizes: [[7] * size for size in sizes]),
+        lengths.map(lambda size: [7] * size).map_batches(lambda rows: rows),
+    ):
+        values, mask = everywhere(rows.padded_batch(2, 3, mask=True))[1]
+        assert (values, mask) == ([[7, 0, 0]] * 2, [[True, False, False]] * 2)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextvars import copy_context
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,10 @@ from feedline.core.plan import UNKNOWN, Op
 from feedline.core.ragged import Ragged
 from feedline.core.spec import ArraySpec, element_spec
 from feedline.core.structure import Nest, map_leaves
-from feedline.ops.batching import PaddedBatch
-from feedline.ops.sequences import BatchByTokens, BucketBySequenceLength
-
-_PADDING = PaddedBatch | BatchByTokens | BucketBySequenceLength
 
 
 def to_tf(plan: Op) -> Any:
     specs = element_spec(plan)
-    if any(isinstance(op, _PADDING) for op in plan.walk()):  # A sample's widths prove nothing.
-        specs = map_leaves(lambda spec: replace(spec, shape=(None,) * len(spec.shape)), specs)
     with DatasetIterator(plan.preview(), 0) as sample:
         signature = map_leaves(_tensor_spec, specs, next(sample))
     caller = copy_context()  # It holds `fl.options`; TensorFlow iterates on its own threads.

@@ -4,19 +4,20 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core.block import Block, join
 from feedline.core.columns import Numbers
+from feedline.core.lists import Lists, as_lists
 from feedline.core.pacing import Pace
 from feedline.core.parallel import ordered_map
 from feedline.core.random import mix
 from feedline.core.run import Run
 from feedline.core.structure import Nest, leaves, map_leaves, map_named
-from feedline.core.values import OneType, snapshot, stack_elements, to_column
+from feedline.core.values import OneType, snapshot, stack, stack_elements, to_column
 
 AUTOTUNE = -1
 
@@ -83,8 +84,13 @@ class Call:
         seeds = {} if self.salt is None else {"seed": self._seeds(block)}
         result = self.fn(*batch, **seeds) if type(batch) is tuple else self.fn(batch, **seeds)
 
+        # Where lengths may vary, whether they do in this call must not decide the column's kind.
+        unsure = any(isinstance(c, Lists) and not c.ragged for c in leaves(block.data))
+
         def checked(name: str, values: Any) -> Any:
-            column = to_column(values)
+            column = stack(values, promote=True) if isinstance(values, list) else to_column(values)
+            if unsure and column.rank:
+                column = replace(as_lists(column), ragged=False)
             if len(column) != len(block):
                 raise ValueError(
                     f"a batch function must return one result for each element, but {name} has "
