@@ -6,17 +6,43 @@
 #include <vector>
 
 namespace feedline {
+namespace {
+
+uint64_t splitmix(uint64_t seed, uint64_t index) {
+  uint64_t z = seed + (index + 1) * 0x9e3779b97f4a7c15u;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
+  return z ^ (z >> 31);
+}
+
+}  // namespace
 
 Buffer<uint64_t> random_keys(uint64_t seed, uint64_t first, size_t count) {
   Buffer<uint64_t> keys;
   keys.extend(count);
-  for (size_t i = 0; i < count; ++i) {
-    uint64_t z = seed + (first + i + 1) * 0x9e3779b97f4a7c15u;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-    keys[i] = z ^ (z >> 31);
-  }
+  for (size_t i = 0; i < count; ++i) keys[i] = splitmix(seed, first + i);
   return keys;
+}
+
+Buffer<double> draw_lots(Offsets rows, std::span<const uint64_t> seeds) {
+  constexpr int kLevels = 10;
+  if (rows.size() != seeds.size()) throw std::invalid_argument("each row needs a seed");
+  Buffer<double> lots;
+  lots.extend(rows.size());
+  std::vector<uint64_t> digits(rows.size());
+  // Two rows that agree in the digits so far and in the bits above this level toss one coin for
+  // who gets the next digit 0 and who gets 1.
+  for (int level = 0; level < kLevels; ++level) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const uint64_t row = rows[i], pair = (row >> (level + 1) << kLevels | digits[i]) << 4 | level;
+      digits[i] = digits[i] << 1 | ((row >> level ^ splitmix(seeds[i], pair)) & 1);
+    }
+  }
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const uint64_t rest = splitmix(seeds[i], uint64_t(rows[i]) << 4 | kLevels) >> (11 + kLevels);
+    lots[i] = static_cast<double>(digits[i] << (53 - kLevels) | rest) * 0x1p-53;
+  }
+  return lots;
 }
 
 Buffer<int64_t> sort_order(std::span<const uint64_t> keys) {

@@ -8,6 +8,10 @@ namespace feedline {
 // Outputs [first, first + count) of SplitMix64 from `seed`. No two outputs are equal.
 Buffer<uint64_t> random_keys(uint64_t seed, uint64_t first, size_t count);
 
+// For each row, a number in [0, 1) drawn from its seed. Lots are random, yet each aligned run of
+// 2, 4, ... 1024 rows has exactly one in each half, quarter, ... of the interval.
+Buffer<double> draw_lots(Offsets rows, std::span<const uint64_t> seeds);
+
 // argsort, in linear time for keys that are spread evenly between their extremes.
 Buffer<int64_t> sort_order(std::span<const uint64_t> keys);
 

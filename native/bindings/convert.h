@@ -60,6 +60,7 @@ auto without_gil(Kernel kernel) {
 
 void bind_formats(nb::module_& module);
 void bind_examples(nb::module_& module);
+void bind_rows(nb::module_& module);
 void bind_strings(nb::module_& module);
 void bind_text(nb::module_& module);
 

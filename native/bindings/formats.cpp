@@ -4,12 +4,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <deque>
-
 #include "../crc32c.h"
 #include "../csv.h"
 #include "../decimals.h"
-#include "../gather.h"
 #include "convert.h"
 
 namespace feedline {
@@ -29,42 +26,9 @@ nb::object decimals(Data data, Integers offsets) {
   return values ? to_numpy(*values) : nb::none();
 }
 
-// Each column is (the size of a row, its parts), or for strings (None, [(data, offsets), ...]).
-nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& columns,
-                Integers index, Integers lengths) {
-  std::deque<Borrowed<char>> data;
-  std::deque<Borrowed<int64_t>> offsets;
-  std::vector<std::vector<ColumnPart>> parts;
-  for (const auto& [row_size, given] : columns) {
-    auto& own = parts.emplace_back();
-    for (nb::handle part : given) {
-      own.push_back(row_size ? ColumnPart{data.emplace_back(part).bytes(), {}}
-                             : ColumnPart{data.emplace_back(nb::object(part[0])).bytes(),
-                                          offsets.emplace_back(nb::object(part[1])).span()});
-    }
-  }
-  auto results = without_gil([&] {
-    const Gather rows(index.span(), lengths.span());
-    std::vector<Packed> taken(columns.size());
-    for (size_t i = 0; i < columns.size(); ++i) {
-      if (const auto row_size = columns[i].first) {
-        taken[i].data = rows.fixed(parts[i], *row_size);
-      } else {
-        taken[i] = rows.strings(parts[i]);
-      }
-    }
-    return taken;
-  });
-  nb::list out;
-  for (size_t i = 0; i < columns.size(); ++i)
-    out.append(columns[i].first ? to_numpy(results[i].data) : nb::object(to_numpy(results[i])));
-  return out;
-}
-
 }  // namespace
 
 void bind_formats(nb::module_& module) {
-  module.def("gather", gather);
   module.def("parse_float32", decimals<float>);
   module.def("parse_float64", decimals<double>);
   nb::enum_<Damage>(module, "Damage")

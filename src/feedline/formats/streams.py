@@ -42,7 +42,7 @@ def inflate(pieces: Iterable[bytes], compression: str) -> Iterator[bytes]:
             member = member or igzip_lib.IgzipDecompressor(flag)
             try:
                 yield member.decompress(data, _INFLATED_STEP)
-            except isal_zlib.error as error:
+            except igzip_lib.IsalError as error:  # type: ignore[misc]  # Its stub is wrong.
                 raise BrokenStream(
                     f"the {compression} data is damaged ({error}); restore the file"
                 ) from None

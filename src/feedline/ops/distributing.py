@@ -115,7 +115,9 @@ class Distribute(Share):
         window = self.shuffle.window if self.shuffle else 1
         first = piece.start + piece.low // window * window
         last = min(piece.stop, piece.start + -(-piece.high // window) * window)
-        blocks = run.settle(self.input.read_spans(run, _spans(order, bounds, first, last)))
+        blocks: Iterator[Block] = run.settle(
+            self.input.read_spans(run, _spans(order, bounds, first, last))
+        )
         if window > 1:
             feed = Feed(blocks)
             starts = range(first, last, window)

@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from feedline import _native
 from feedline.core.block import Block
 from feedline.core.errors import warn
 from feedline.core.origins import ROW_BITS, ROW_MASK, first_origins
@@ -17,13 +17,14 @@ from feedline.core.random import derive
 from feedline.core.run import Run
 from feedline.ops.mapping import Keep
 
-_Words = NDArray[np.uint32]
-_REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
-
 
 @dataclass(frozen=True, eq=False)
 class Split(Keep):
-    """Keeps the rows whose lot, a number in [0, 1) drawn from their origin, is in [low, high)."""
+    """Keeps the rows whose lot, a number in [0, 1) drawn from their origin, is in [low, high).
+
+    Lots cover the interval evenly, so even a small file's parts are within a few rows of their
+    shares, and nothing needs to know the file's length.
+    """
 
     low: float
     high: float
@@ -37,7 +38,7 @@ class Split(Keep):
                 seeds, np.array([derive("split", self.seed, i) for i in new], np.uint64)
             )
             origins = first_origins(block)
-            lots = _lots(origins & ROW_MASK, seeds[origins >> ROW_BITS])
+            lots = _native.draw_lots(origins & ROW_MASK, seeds[origins >> ROW_BITS])
             yield block, (self.low <= lots) & (lots < self.high)
 
 
@@ -49,28 +50,6 @@ def split(plan: Op, fractions: Sequence[float], seed: int) -> list[Split]:
         )
     bounds = [0.0, *shares.cumsum()[:-1].tolist(), 1.0]
     return [Split(plan, low, high, seed) for low, high in pairwise(bounds)]
-
-
-def _lots(rows: Any, seeds: Any) -> Any:
-    """A shuffled, Owen-scrambled van der Corput sequence (Burley, JCGT 2020).
-
-    Lots are random, yet any stretch of rows covers [0, 1) evenly. So the parts of even a small file
-    have the sizes asked for, within a few rows, and nothing needs to know the file's length.
-    """
-    shuffled = _reverse(_scramble(_reverse(rows.astype(np.uint32)), seeds.astype(np.uint32)))
-    return _reverse(_scramble(shuffled, (seeds >> np.uint64(32)).astype(np.uint32))) * 2.0**-32
-
-
-def _reverse(words: _Words) -> _Words:
-    return _REVERSED[words.byteswap().view(np.uint8)].view(np.uint32)
-
-
-def _scramble(words: _Words, seeds: _Words) -> _Words:
-    """A bijection in which each bit depends only on the bits below it."""
-    words = words + seeds
-    for factor in (0x6C50B47C, 0xB82F1E52, 0xC7AFE638, 0x8D22F6E6):
-        words ^= words * np.uint32(factor)
-    return words
 
 
 _cuts: weakref.WeakKeyDictionary[Op, set[tuple[str, int]]] = weakref.WeakKeyDictionary()

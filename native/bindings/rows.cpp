@@ -1,0 +1,65 @@
+// Choosing an order for rows, and putting them in it.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <deque>
+
+#include "../gather.h"
+#include "../order.h"
+#include "convert.h"
+
+namespace feedline {
+namespace {
+
+// Each column is (the size of a row, its parts), or for strings (None, [(data, offsets), ...]).
+nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& columns,
+                Integers index, Integers lengths) {
+  std::deque<Borrowed<char>> data;
+  std::deque<Borrowed<int64_t>> offsets;
+  std::vector<std::vector<ColumnPart>> parts;
+  for (const auto& [row_size, given] : columns) {
+    auto& own = parts.emplace_back();
+    for (nb::handle part : given) {
+      own.push_back(row_size ? ColumnPart{data.emplace_back(part).bytes(), {}}
+                             : ColumnPart{data.emplace_back(nb::object(part[0])).bytes(),
+                                          offsets.emplace_back(nb::object(part[1])).span()});
+    }
+  }
+  auto results = without_gil([&] {
+    const Gather rows(index.span(), lengths.span());
+    std::vector<Packed> taken(columns.size());
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (const auto row_size = columns[i].first) {
+        taken[i].data = rows.fixed(parts[i], *row_size);
+      } else {
+        taken[i] = rows.strings(parts[i]);
+      }
+    }
+    return taken;
+  });
+  nb::list out;
+  for (size_t i = 0; i < columns.size(); ++i)
+    out.append(columns[i].first ? to_numpy(results[i].data) : nb::object(to_numpy(results[i])));
+  return out;
+}
+
+}  // namespace
+
+void bind_rows(nb::module_& module) {
+  module.def("gather", gather);
+  module.def("random_keys", [](uint64_t seed, uint64_t first, size_t count) {
+    auto keys = random_keys(seed, first, count);
+    return to_numpy(keys);
+  });
+  module.def("sort_order", [](const Borrowed<uint64_t>& keys) {
+    auto order = without_gil([&] { return sort_order(keys.span()); });
+    return to_numpy(order);
+  });
+  module.def("draw_lots", [](Integers rows, const Borrowed<uint64_t>& seeds) {
+    auto lots = without_gil([&] { return draw_lots(rows.span(), seeds.span()); });
+    return to_numpy(lots);
+  });
+}
+
+}  // namespace feedline
