@@ -47,10 +47,14 @@ def encoder(sample: dict, label: str):
     """Standardises numbers, with blanks at the mean, and one-hot encodes text."""
     words = {name: np.unique(column) for name, column in sample.items() if column.dtype == object}
     numbers = {name: column for name, column in sample.items() if name not in words}
-    scales = {name: (np.nanmean(column), np.nanstd(column) or 1) for name, column in numbers.items()}
+    scales = {
+        name: (np.nanmean(column), np.nanstd(column) or 1) for name, column in numbers.items()
+    }
 
     def encode(batch: dict) -> tuple:
-        parts = {name: np.nan_to_num((batch[name] - mean) / std) for name, (mean, std) in scales.items()}
+        parts = {
+            name: np.nan_to_num((batch[name] - mean) / std) for name, (mean, std) in scales.items()
+        }
         parts |= {name: batch[name][:, None] == known for name, known in words.items()}
         y = parts.pop(label)
         return np.column_stack(list(parts.values())), y
