@@ -46,6 +46,7 @@ class Workload:
     unit: str = "rows"
     # Further targets: from the contenders' results to {description with the figure: met}.
     checks: Callable[[dict[str, "Result"]], dict[str, bool]] | None = None
+    rounds: int | None = None  # a fixed number, where speed is not the point
 
 
 @dataclass
@@ -102,7 +103,7 @@ def measure(workload: Workload, folder: Path, rounds: int) -> dict[str, Result]:
             checksum = pipe.recv()[0].checksum
             if expected is not None and not math.isclose(checksum, expected, rel_tol=1e-9):
                 raise AssertionError(f"{workload.name}: {name} gave {checksum}, not {expected}")
-        for _ in range(rounds):
+        for _ in range(workload.rounds or rounds):
             for name, (_, pipe) in running.items():
                 pipe.send(False)
                 outcome, peak = pipe.recv()

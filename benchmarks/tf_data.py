@@ -7,12 +7,17 @@ from benchmarks.tables import BUFFER, CYCLE
 
 
 def tuned(
-    files: list[str], read: Callable[[Any], Any], parse: Callable[[Any], Any], size: int
+    files: list[str],
+    read: Callable[[Any], Any],
+    parse: Callable[[Any], Any],
+    size: int,
+    by_record: bool = False,
 ) -> Callable[[], Iterator[Any]]:
     """Parses whole windows of raw records, permutes each, and cuts batches from it in NumPy.
 
     Autotuning is off, as its accounting costs more than it gains, and order is given up. Its
-    windows of 10,000 rows mix less than Feedline's, and less than tf.data's own shuffle.
+    windows of 10,000 rows mix less than Feedline's, and less than tf.data's own shuffle. Files are
+    interleaved 2,000 records at a time, unless `by_record` asks for one, as Feedline does it.
     """
     import tensorflow as tf
 
@@ -22,19 +27,18 @@ def tuned(
 
     options = tf.data.Options()
     options.autotune.enabled = False
-    dataset = (
-        tf.data.Dataset.from_tensor_slices(files)
-        .interleave(
+    dataset = tf.data.Dataset.from_tensor_slices(files)
+    if by_record:
+        dataset = dataset.interleave(read, CYCLE).batch(BUFFER)
+    else:
+        dataset = dataset.interleave(
             lambda file: read(file).batch(BUFFER // CYCLE),
-            cycle_length=CYCLE,
+            CYCLE,
             num_parallel_calls=2,
             deterministic=False,
-        )
-        .rebatch(BUFFER)
-        .map(parse_and_permute, num_parallel_calls=2, deterministic=False)
-        .prefetch(2)
-        .with_options(options)
-    )
+        ).rebatch(BUFFER)
+    dataset = dataset.map(parse_and_permute, num_parallel_calls=2, deterministic=False)
+    dataset = dataset.prefetch(2).with_options(options)
 
     def batches() -> Iterator[Any]:
         for window in dataset.as_numpy_iterator():

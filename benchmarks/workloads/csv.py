@@ -13,7 +13,7 @@ from benchmarks.harness import Result, Workload, consume
 from benchmarks.tables import BUFFER, CYCLE, FEATURES, checksum, csv_files, prepare_csv
 
 DEFAULTS = [[0.0]] * 9
-PER_ROW_FILES = 2  # The per-row pipelines read 200,000 rows.
+PER_ROW_FILES = 1  # The per-row pipelines read 100,000 rows.
 
 
 def rows(files: list[str]) -> fl.Dataset:

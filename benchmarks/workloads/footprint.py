@@ -65,7 +65,9 @@ def flat(results: dict[str, Result]) -> dict[str, bool]:
 def growth(kind: str) -> Workload:
     sizes = {"Feedline": 1, "10× the rows, 200 files": 10, "10× the rows, one file": None}
     contenders = {name: partial(reading, kind, copies) for name, copies in sizes.items()}
-    return Workload(f"memory-{kind}", partial(prepare_sizes, kind), contenders, {}, checks=flat)
+    return Workload(
+        f"memory-{kind}", partial(prepare_sizes, kind), contenders, {}, checks=flat, rounds=1
+    )
 
 
 WORKLOADS = [

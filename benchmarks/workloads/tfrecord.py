@@ -54,7 +54,7 @@ def feedline_read(kind: str | None, size: int, folder: Path) -> Any:
     return run
 
 
-def tf_read(kind: str | None, size: int, folder: Path) -> Any:
+def tf_read(kind: str | None, size: int, folder: Path, by_record: bool = False) -> Any:
     import tensorflow as tf
 
     schema, summed = (WIDE, wide_checksum) if kind == "wide" else (SCHEMA, checksum)
@@ -67,6 +67,7 @@ def tf_read(kind: str | None, size: int, folder: Path) -> Any:
         lambda file: tf.data.TFRecordDataset(file, "GZIP" if kind == "gzip" else "", 1 << 20),
         lambda records: tf.io.parse_example(records, features),
         size,
+        by_record,
     )
     return lambda check: consume(batches(), check, "y", summed)
 
@@ -128,6 +129,10 @@ def reading(name: str, kind: str | None, size: int, target: float) -> Workload:
         "Feedline": partial(feedline_read, kind, size),
         TUNED: partial(tf_read, kind, size),
     }
+    if size == 1024:
+        contenders["tf.data, tuned, interleaving single records"] = partial(
+            tf_read, kind, size, by_record=True
+        )
     return Workload(name, prepare, contenders, {TUNED: target}, checks=memory)
 
 
