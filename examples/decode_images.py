@@ -32,6 +32,5 @@ for calls, backend in (None, "threads"), (fl.AUTOTUNE, "threads"), (fl.AUTOTUNE,
     for batch in photos.map(augment, calls, seed=0, backend=backend).batch(12).iterator(epoch=0):
         checksum, count = zlib.crc32(batch, checksum), count + len(batch)
     rate = count / (time.perf_counter() - began)
-    print(
-        f"{backend if calls else 'one thread'}: {count} images, {rate:.0f}/s, checksum {checksum:08x}"
-    )
+    where = backend if calls else "one thread"
+    print(f"{where}: {count} images, {rate:.0f}/s, checksum {checksum:08x}")
