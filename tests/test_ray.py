@@ -85,10 +85,10 @@ def test_files_are_read_by_workers_on_both_nodes(ray, tmp_path, monkeypatch):
         return row | {"node": ray.get_runtime_context().get_node_id()}
 
     monkeypatch.chdir(tmp_path)  # Workers have another working directory.
-    fl.from_tensor_slices({"id": np.arange(24)}).write_tfrecord("data", 8)
+    fl.from_tensor_slices({"id": np.arange(24), "x": np.eye(24)}).write_tfrecord("data", 8)
     source = fl.read_tfrecord("data").filter(lambda row: row["id"] % 3)
     rows = source.map(tag).to_ray().take_all()
-    assert [row["id"] for row in rows] == [row["id"] for row in source]
+    assert plain([(row["id"], row["x"]) for row in rows]) == elements(source.as_tuple("id", "x"))
     assert {row["node"] for row in rows} == {node["NodeID"] for node in ray.nodes()}
 
 

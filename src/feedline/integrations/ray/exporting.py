@@ -67,8 +67,10 @@ def _is_tensor(column: Column) -> bool:
 
 
 def _array(column: Column) -> Any:
+    from ray.data.extensions import ArrowTensorArray
+
     if not _is_tensor(column):
         return to_arrow(column, fixed=False)
     dense = densify(column)
     values = dense.stacked() if isinstance(dense, Numbers) else list(column.rows())
-    return ray.data.extensions.ArrowTensorArray.from_numpy(values)
+    return ArrowTensorArray.from_numpy(values)
