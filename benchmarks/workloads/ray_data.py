@@ -18,17 +18,22 @@ from benchmarks import ray_local, tables
 from benchmarks.harness import Round, Workload
 from benchmarks.tables import SCHEMA, checksum
 
-ROWS, FILES, PEER = 100_000, 4, "Ray Data"
+READ_ROWS, WRITE_ROWS = 24_000, 100_000  # few, so that the peer's rounds take seconds
+FILES, PEER = 4, "Ray Data"
 
 
-def table() -> dict[str, np.ndarray]:
-    return {name: column[:ROWS] for name, column in tables.table().items()}
+def table(rows: int) -> dict[str, np.ndarray]:
+    return {name: column[:rows] for name, column in tables.table().items()}
 
 
-def prepare(folder: Path) -> float:
-    data = table()
+def prepare_read(folder: Path) -> float:
+    data = table(READ_ROWS)
     fl.from_tensor_slices(data).write_tfrecord(folder / "ray" / "part", FILES, overwrite=True)
     return checksum(data)
+
+
+def prepare_write(folder: Path) -> float:
+    return checksum(table(WRITE_ROWS))
 
 
 def started() -> Any:
@@ -62,10 +67,10 @@ def write(ours: bool, folder: Path) -> Any:
     """Times the way from blocks in Ray's object store to files."""
     data, out = started(), folder / ("ray-written-feedline" if ours else "ray-written")
     lists = {
-        name: pa.ListArray.from_arrays(np.arange(ROWS + 1) * column.shape[1], column.ravel())
-        for name, column in table().items()
+        name: pa.ListArray.from_arrays(np.arange(WRITE_ROWS + 1) * column.shape[1], column.ravel())
+        for name, column in table(WRITE_ROWS).items()
     }
-    blocks = pa.table(lists).to_batches(ROWS // FILES)
+    blocks = pa.table(lists).to_batches(WRITE_ROWS // FILES)
     rows = data.from_arrow([pa.Table.from_batches([block]) for block in blocks])
 
     def run(check: bool) -> Round:
@@ -77,12 +82,12 @@ def write(ours: bool, folder: Path) -> Any:
             rows.write_tfrecords(str(out))
         seconds = time.perf_counter() - began
         batches = fl.read_tfrecord(out, SCHEMA).batch(1 << 16) if check else ()
-        return Round(ROWS, sum(map(checksum, batches)), seconds)
+        return Round(WRITE_ROWS, sum(map(checksum, batches)), seconds)
 
     return run
 
 
 WORKLOADS = [
     Workload(name, prepare, {"Feedline": partial(fn, True), PEER: partial(fn, False)}, {PEER: 10})
-    for name, fn in (("ray-read", read), ("ray-write", write))
+    for name, prepare, fn in (("ray-read", prepare_read, read), ("ray-write", prepare_write, write))
 ]
