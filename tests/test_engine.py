@@ -122,6 +122,12 @@ def test_element_spec():
     assert repr(fl.range(3).take(2)).endswith(".take(count=2) of int64[]>")
 
 
+def test_repr_uses_up_no_generator():
+    stream = iter(range(3))
+    dataset = fl.from_generator(lambda: stream)
+    assert "from_generator" in repr(dataset) and list(dataset) == [0, 1, 2]
+
+
 def test_cardinality_and_len():
     assert len(fl.range(10).shuffle().repeat(3).batch(4)) == 8
     assert fl.range(3).repeat().cardinality() == -1

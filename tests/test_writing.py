@@ -63,7 +63,11 @@ def test_writing_takes_one_pass_of_epoch_0(tmp_path):
 
 @pytest.mark.parametrize(
     ("dataset", "message"),
-    [(fl.zip(fl.range(2), fl.range(2)), "names="), (numbers(0, 2).repeat(), "endless")],
+    [
+        (fl.zip(fl.range(2), fl.range(2)), "names="),
+        (numbers(0, 2).repeat(), "endless"),
+        (numbers(0, 6).batch(3).map(lambda batch: {"n": batch["n"][:2]}), "unbatch"),
+    ],
 )
 def test_what_cannot_be_written_leaves_nothing(tmp_path, dataset, message):
     with pytest.raises(ValueError, match=message):

@@ -42,6 +42,7 @@ class Op:
     """One step of a pipeline. Saved states record its fields, but for those with compare=False."""
 
     transparent: ClassVar[bool] = False  # it changes neither elements nor cursors
+    rereadable: ClassVar[bool] = True  # a look at its first elements cannot use them up
     count_follows_data: ClassVar[bool] = False  # equally long inputs can give unequal outputs
 
     @property

@@ -54,8 +54,9 @@ def summarize(plan: Op) -> str:
         steps.append(str(step))
         step = step.inputs[0] if step.inputs else None
     text = f"<Dataset {'.'.join(reversed(steps))}"
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        text += f" of {element_spec(plan)}"
+    if all(op.rereadable for op in plan.walk()):
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            text += f" of {element_spec(plan)}"
     return printable(text) + ">"
 
 

@@ -69,10 +69,15 @@ class Rows(Unary):
 
     def read(self, run: Run, point: Json) -> Iterator[Block]:
         for block in run.open(self.input):
-            while block.origins.rank and not block.error:
+            while block.origins.rank and any(column.rank for column in leaves(block.data)):
+                sizes = as_lists(block.origins).offsets
+                for column in leaves(block.data):
+                    if not column.rank or not np.array_equal(as_lists(column).offsets, sizes):
+                        raise ValueError(
+                            "a function changed the size of these batches, so their rows are "
+                            "unclear; if the first axis is still the rows, call unbatch() first"
+                        )
                 block = unbatch(run, block)
-            if block.error:
-                raise block.error
             yield block
 
 

@@ -127,6 +127,8 @@ def slices_of(tensors: Any) -> FromTensorSlices:
 
 @dataclass(frozen=True, eq=False)
 class FromGenerator(Op):
+    rereadable = False
+
     fn: Callable[..., Iterable[Any]]
     args: tuple[Any, ...] = field(compare=False)
 
