@@ -18,7 +18,7 @@ from benchmarks import ray_local, tables
 from benchmarks.harness import Round, Workload
 from benchmarks.tables import SCHEMA, checksum
 
-READ_ROWS, WRITE_ROWS = 24_000, 100_000  # few, so that the peer's rounds take seconds
+READ_ROWS, WRITE_ROWS = 8_000, 100_000  # few, so that the peer's rounds take seconds
 FILES, PEER = 4, "Ray Data"
 
 
