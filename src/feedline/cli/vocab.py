@@ -25,6 +25,9 @@ def vocab(
     lower: Annotated[bool, Option("--lower", help="Count in lower case.")] = False,
     chars: Annotated[bool, Option("--chars", help="Count characters, not words.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Count on a Ray cluster, such as auto.")
+    ] = None,
 ) -> None:
     """Write the words of a text, the most frequent first, and show how much of it they cover."""
     from feedline import strings  # These load Arrow's kernels, which other commands can do without.
@@ -39,7 +42,15 @@ def vocab(
         words = strings.split(strings.lower(text) if lower else text)
         return strings.chars(words) if chars else words
 
-    counts = count_plan(plan_of(_text(reading.dataset(files), field).map_batches(tokenize)))
+    plan = plan_of(_text(reading.dataset(files), field).map_batches(tokenize))
+    if ray:
+        from feedline.integrations.ray.counting import count_on_ray  # Ray is an extra.
+        from feedline.integrations.ray.tasks import connected
+
+        with connected(ray):
+            counts = count_on_ray(plan)
+    else:
+        counts = count_plan(plan)
     vocabulary = Vocabulary._from_counts(counts, min_count, max_size, reserved or ())
     vocabulary.save(output)
 
