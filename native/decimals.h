@@ -9,9 +9,10 @@
 
 namespace feedline {
 
-// Correctly rounded values, if every cell is empty (giving 0) or like -12.5 with at most 15 digits.
+// Correctly rounded values, if just the `nulls` cells are empty (giving 0) and all others are like
+// -12.5, with at most 15 digits.
 template <class Float>
-std::optional<Buffer<Float>> parse_decimals(const Spans& cells) {
+std::optional<Buffer<Float>> parse_decimals(const Spans& cells, size_t nulls) {
   constexpr double kScales[] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
   constexpr double kSigns[] = {1, -1};
@@ -19,6 +20,7 @@ std::optional<Buffer<Float>> parse_decimals(const Spans& cells) {
   Float* const out = values.extend(cells.size());
   for (size_t i = 0; i < cells.size(); ++i) {
     const Bytes cell = cells[i];
+    nulls -= cell.empty();
     const bool negative = !cell.empty() && cell[0] == '-';
     const char *at = cell.data() + negative, *const end = cell.data() + cell.size();
     uint64_t digits = 0;
@@ -39,6 +41,7 @@ std::optional<Buffer<Float>> parse_decimals(const Spans& cells) {
       return {};
     out[i] = static_cast<Float>(value * kSigns[negative]);
   }
+  if (nulls) return {};
   return values;
 }
 

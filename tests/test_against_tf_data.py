@@ -148,10 +148,9 @@ def test_decode_csv(tf, default):
         try:
             expected = [column.numpy() for column in tf.io.decode_csv(line, [default, 0])]
         except tf.errors.InvalidArgumentError:
-            if line != " ,1":  # Here a lone space in a number is an empty field.
-                for given in line, [line]:
-                    with pytest.raises(fl.DataError):
-                        fl.decode_csv(given, [default, 0])
+            for given in line, [line]:
+                with pytest.raises(fl.DataError):
+                    fl.decode_csv(given, [default, 0])
             continue
         text = isinstance(expected[0], bytes)
         one, many = fl.decode_csv(line, [default, 0]), fl.decode_csv([line] * 2, [default, 0])

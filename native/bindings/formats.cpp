@@ -20,9 +20,9 @@ nb::tuple run_scan(Scanner scanner) {
 }
 
 template <class Float>
-nb::object decimals(Data data, Integers offsets) {
+nb::object decimals(Data data, Integers offsets, size_t nulls) {
   const Spans cells = Spans::packed(data.bytes(), offsets.span());
-  auto values = without_gil([&] { return parse_decimals<Float>(cells); });
+  auto values = without_gil([&] { return parse_decimals<Float>(cells, nulls); });
   return values ? to_numpy(*values) : nb::none();
 }
 

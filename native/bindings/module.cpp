@@ -3,6 +3,7 @@
 using namespace feedline;
 
 NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // Python need not free every object before it exits.
   bind_formats(module);
   bind_examples(module);
   bind_strings(module);

@@ -29,7 +29,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   }
   for (size_t i = 0; i < cells.text.size(); ++i) {
     const Spans cell = Spans::packed(text, cells.text.offsets.view().subspan(i, 2));
-    if (const auto value = parse_decimals<float>(cell))
+    if (const auto value = parse_decimals<float>(cell, 0))
       check((*value)[0] == std::strtof(std::string(cell[0]).c_str(), nullptr));
   }
   return 0;

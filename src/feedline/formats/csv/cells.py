@@ -86,7 +86,7 @@ class CellType:
     def _cast(self, text: pa.Array) -> Array | None:
         """The values, arbitrary at nulls; None if any cell is not in the form that Arrow takes."""
         quick = _PLAIN_DECIMALS.get(self._parsed_type.name)
-        if quick and (values := quick(*Strings.of(text).buffers())) is not None:
+        if quick and (values := quick(*Strings.of(text).buffers(), text.null_count)) is not None:
             return values
         try:
             return numpy_view(text.cast(pa.from_numpy_dtype(self._parsed_type)), self._parsed_type)
