@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from feedline.formats.files import SHARD, Path, shard_name
+from feedline.formats.files import SHARD, Path, index_location, shard_name
 from feedline.formats.storage import StorageOptions, Store, split_location, store_for
 
 _HIDDEN = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.(?P<kind>new|old)")
@@ -77,7 +77,8 @@ class Commit:
             )
         commit = cls(store, [folder + name for name in names], old)
         hidden = filter(None, map(_HIDDEN.fullmatch, present))
-        commit._leftovers = [folder + match[0] for match in hidden if ours(match["name"])]
+        index = index_location(names[0])
+        commit._leftovers = [folder + m[0] for m in hidden if ours(m["name"]) or m["name"] == index]
         return commit
 
     def __enter__(self) -> Self:

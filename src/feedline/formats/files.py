@@ -29,6 +29,12 @@ def shard_name(prefix: str, index: int, total: int, suffix: str) -> str:
     return f"{prefix}-{index:0{width}d}-of-{total:0{width}d}{suffix}"
 
 
+def index_location(location: str) -> str:
+    folder, name = split_location(location)
+    shard = SHARD.fullmatch(name)
+    return f"{folder}.{shard['prefix'] + shard['suffix'] if shard else name}.index.json"
+
+
 def find_files(files: Files, storage_options: StorageOptions = None) -> tuple[File, ...]:
     """Each entry's matches, sorted. A path, folder, glob, URL, shard prefix or `name@20`."""
     entries: Any = [files] if isinstance(files, str | bytes | os.PathLike) else files

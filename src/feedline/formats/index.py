@@ -21,7 +21,7 @@ from feedline.core.lanes import Span
 from feedline.core.options import Options, current_options
 from feedline.core.plan import digest
 from feedline.formats.commit import write_atomically
-from feedline.formats.files import SHARD
+from feedline.formats.files import index_location
 from feedline.formats.scanning import Chunk, Format, Position, Scanned
 from feedline.formats.storage import File, Store, split_location
 from feedline.formats.streams import is_utf8
@@ -54,12 +54,6 @@ class Marks:
 
 def _signature(file: File, framing: str) -> dict[str, Any]:
     return {"size": file.size, "stamp": file.stamp, "framing": framing}
-
-
-def index_location(location: str) -> str:
-    folder, name = split_location(location)
-    shard = SHARD.fullmatch(name)
-    return f"{folder}.{shard['prefix'] + shard['suffix'] if shard else name}.index.json"
 
 
 def save_index(store: Store, location: str, entries: dict[str, Any]) -> None:

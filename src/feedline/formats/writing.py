@@ -17,8 +17,8 @@ from feedline.core.plan import Op
 from feedline.core.run import Run
 from feedline.formats import streams
 from feedline.formats.commit import Commit
-from feedline.formats.files import Path
-from feedline.formats.index import Marks, index_location, save_index
+from feedline.formats.files import Path, index_location
+from feedline.formats.index import Marks, save_index
 from feedline.formats.scanning import invalid_utf8
 from feedline.formats.storage import Output, StorageOptions, split_location
 
