@@ -36,7 +36,7 @@ def main(path: str, label: str) -> None:
 
         train, test = rows.split([0.8, 0.2])
         encode = encoder(next(iter(train.batch(10_000))), label)
-        model = MLPRegressor(hidden_layer_sizes=(64,), learning_rate_init=0.003, random_state=0)
+        model = MLPRegressor(hidden_layer_sizes=(64,), random_state=0)
         for x, y in train.map_batches(encode).shuffle(10_000).repeat(EPOCHS).batch(200, True):
             model.partial_fit(x, y)
         x, y = next(iter(test.map_batches(encode).batch(count)))

@@ -21,5 +21,6 @@ rows = fl.read_csv(sys.argv[1], header=False).as_tuple(slice(0, 8), "c8")
 train, test = rows.split([0.7, 0.3])
 
 estimator = fl.Estimator(model_fn).train(train.shuffle().batch(64), steps=500)
-result = estimator.evaluate(test.batch(64))
-print(f"accuracy {result['accuracy']:.3f} on {result['count']} held-out rows")
+for part, name in (rows, "rows of the whole file"), (test, "held-out rows"):
+    result = estimator.evaluate(part.batch(64))
+    print(f"accuracy {result['accuracy']:.3f} on {result['count']} {name}")

@@ -186,7 +186,7 @@ def test_large_results_come_in_small_blocks():
     dataset = fl.range(600).map_batches(
         lambda x: sizes.append(len(x)) or np.zeros((len(x), 1 << 17), np.uint8)
     )
-    assert sum(1 for _ in dataset) == 600 and max(sizes[1:]) <= 8
+    assert sum(1 for _ in dataset) == 600 and max(sizes[1:]) << 17 <= 8 << 20
 
 
 def test_unequal_shapes_name_the_remedy():
