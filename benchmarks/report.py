@@ -21,7 +21,7 @@ def summarize(workload: Workload, results: dict[str, Result]) -> Summary:
             name: {
                 "rate": float(f"{result.rate:.4g}"),
                 "peak_mb": round(result.peak_mb),
-                "ratio": round(ours.rate / result.rate, 2),
+                "ratio": round(ours.rate / result.rate, 4),
                 "target": workload.targets.get(name),
             }
             for name, result in results.items()
@@ -49,11 +49,11 @@ def _rows(summary: Summary) -> list[list[str]]:
     rows = []
     for name, c in summary["contenders"].items():
         verdict = (
-            f"{c['target']:g}× {'met' if c['ratio'] >= c['target'] else '**missed**'}"
+            f"{c['target']:.3g}× {'met' if c['ratio'] >= c['target'] else '**missed**'}"
             if c["target"]
             else ""
         )
-        ratio = "" if name == "Feedline" else f"{c['ratio']:.1f}×"
+        ratio = "" if name == "Feedline" else f"{c['ratio']:.3g}×"
         rate = f"{_rate(c['rate'])} {summary['unit']}/s"
         rows.append(
             ["" if rows else summary["name"], name, rate, f"{c['peak_mb']} MB", ratio, verdict]

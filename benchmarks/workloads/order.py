@@ -153,7 +153,7 @@ WORKLOADS = [
             "Feedline": partial(shuffle_large, None),
             "Feedline, buffered": partial(shuffle_large, BUFFER),
         },
-        {"Feedline, buffered": 0.33},
+        {"Feedline, buffered": 1 / 3},
         checks=within_limit,
     ),
     Workload(

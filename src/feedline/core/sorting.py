@@ -40,8 +40,11 @@ def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Pi
     with tempfile.TemporaryFile(prefix="feedline-shuffle-") as file:
         places: list[list[int]] = [[] for _ in range(1 << _BITS)]
         while held:
-            _spill(file, places, *_merge(held), level)
-            held, _ = _fill(parts, budget)
+            writing = run.shared.pool.submit(_spill, file, places, *_merge(held), level)
+            try:
+                held, _ = _fill(parts, budget)
+            finally:
+                writing.result()
         for offsets in places:
             yield from sort_by_key(run, (_load(file, offset) for offset in offsets), level + 1)
 
