@@ -27,7 +27,7 @@ def run(capsys, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("first", "second"), itertools.product(["csv", "jsonl", "parquet", "tfrecord"], repeat=2)
+    ("first", "second"), [*itertools.product(["csv", "jsonl", "parquet", "tfrecord"], repeat=2)]
 )
 def test_conversion_keeps_values_and_gaps(run, save, tmp_path, first, second):
     assert run("convert", save(TABLE), tmp_path / f"a.{first}")[0] == 0
