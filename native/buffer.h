@@ -23,6 +23,13 @@ namespace feedline {
 using Bytes = std::string_view;
 using Offsets = std::span<const int64_t>;
 
+template <class Word>
+Word load(const void* from) {
+  Word word;
+  std::memcpy(&word, from, sizeof word);
+  return word;
+}
+
 // memcpy, with a few overlapping moves in place of the call for the short sizes that are usual.
 inline void copy_bytes(void* to, const void* from, size_t size) {
   const auto both_ends = [&]<size_t N>() {
@@ -37,6 +44,19 @@ inline void copy_bytes(void* to, const void* from, size_t size) {
     both_ends.operator()<8>();
   } else {
     both_ends.operator()<4>();
+  }
+}
+
+// Calls kernel(size), with the usual sizes of a row as constants, so that a copy is one move.
+template <class Kernel>
+void with_size(size_t size, Kernel kernel) {
+  switch (size) {
+    case 1: return kernel(std::integral_constant<size_t, 1>{});
+    case 4: return kernel(std::integral_constant<size_t, 4>{});
+    case 8: return kernel(std::integral_constant<size_t, 8>{});
+    case 16: return kernel(std::integral_constant<size_t, 16>{});
+    case 32: return kernel(std::integral_constant<size_t, 32>{});
+    default: return kernel(size);
   }
 }
 
@@ -74,6 +94,7 @@ class Buffer {
     return data_ + std::exchange(size_, size_ + count);
   }
   void push(T item) { *extend(1) = item; }
+  void fill(size_t count, T item) { std::fill_n(extend(count), count, item); }
   void append(const void* items, size_t count) {
     copy_bytes(extend(count), items, count * sizeof(T));
   }

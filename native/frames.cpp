@@ -10,29 +10,45 @@ namespace {
 
 struct Record {
   size_t size = 0;  // with header and footer; 0 where the length cannot be trusted
-  std::optional<Damage> damage;
+  Damage damage{};
+  bool sound = false;  // An optional Damage would make the scan three times as slow under GCC.
 };
 
-// The last length that was read, with its CRC. Records of one size then need just one CRC each.
-struct KnownLength {
-  uint64_t length = 0;
-  uint32_t crc = masked_crc({"\0\0\0\0\0\0\0\0", 8});
-};
-
-inline Record check_record(Bytes data, size_t max_bytes, KnownLength& known) {
+template <class Crc>
+Record check_record(Bytes data, size_t max_bytes, Crc crc) {
   Reader reader(data);
   const auto length = reader.fixed<uint64_t>();
   const auto length_crc = reader.fixed<uint32_t>();
   if (!reader.ok()) return {0, Damage::Truncated};
-  if (length != known.length) known = {length, masked_crc(data.substr(0, 8))};
-  if (length_crc != known.crc) return {0, Damage::LengthCrc};
+  if (length_crc != masked(crc({data.data(), sizeof length}))) return {0, Damage::LengthCrc};
   if (length > max_bytes) return {0, Damage::TooLong};
   const Bytes payload = reader.take(length);
   const auto payload_crc = reader.fixed<uint32_t>();
   if (!reader.ok()) return {0, Damage::Truncated};
   const size_t size = kRecordHeader + payload.size() + kRecordFooter;
-  if (payload_crc != masked_crc(payload)) return {size, Damage::PayloadCrc};
-  return {size, {}};
+  if (payload_crc != masked(crc(payload))) return {size, Damage::PayloadCrc};
+  return {size, {}, true};
+}
+
+// Adds records until the scan is full or one is not sound.
+template <class Crc>
+void add_sound_records(Bytes data, const Scan scan, Frames& frames, Crc crc) {
+  constexpr size_t kStep = 1024;  // Room is made for this many at a time.
+  while (const size_t room = std::min(kStep, scan.max_rows - frames.size())) {
+    int64_t *const starts = frames.starts.extend(room), *const ends = frames.ends.extend(room);
+    size_t at = frames.consumed, added = 0;
+    for (; added < room; ++added) {
+      const Record record = check_record({data.data() + at, data.size() - at}, scan.max_bytes, crc);
+      if (!record.sound) [[unlikely]]
+        break;
+      starts[added] = at + kRecordHeader;
+      ends[added] = (at += record.size) - kRecordFooter;
+    }
+    frames.consumed = at;
+    frames.starts.truncate(frames.size() - room + added);
+    frames.ends.truncate(frames.size());
+    if (added < room) return;
+  }
 }
 
 // The size of the damaged stretch that `data` starts with, or nothing if more bytes are needed.
@@ -55,25 +71,21 @@ bool starts_with_record(Bytes data) {
   Reader reader(data);
   const Bytes length = reader.take(8);
   const auto crc = reader.fixed<uint32_t>();
-  return reader.ok() && crc == masked_crc(length);
+  return reader.ok() && crc == masked(crc32c(length));
 }
 
-FLATTEN Frames scan_records(Bytes data, const Scan& scan) {
+Frames scan_records(Bytes data, const Scan& scan) {
   Frames frames;
-  KnownLength known;
   size_t& at = frames.consumed;
-  while (at < data.size() && frames.size() < scan.max_rows) {
-    const Record record = check_record(data.substr(at), scan.max_bytes, known);
-    if (!record.damage) [[likely]] {
-      frames.add(at + kRecordHeader, at + record.size - kRecordFooter);
-      at += record.size;
-      continue;
-    }
+  while (true) {
+    with_crc32c([&](auto crc) { add_sound_records(data, scan, frames, crc); });
+    if (at == data.size() || frames.size() == scan.max_rows) break;
+    const Record record = check_record(data.substr(at), scan.max_bytes, crc32c);
     if (record.damage == Damage::Truncated && !scan.final) break;
     const bool stop = !scan.recover || record.damage == Damage::TooLong;
     const auto size = stop ? size_t{0} : damaged_size(data.substr(at), record, scan);
     if (!size) break;
-    frames.add(at + kRecordHeader, at + *size, *record.damage);
+    frames.add(at + kRecordHeader, at + *size, record.damage);
     at += *size;
     if (stop) break;
   }
@@ -83,8 +95,9 @@ FLATTEN Frames scan_records(Bytes data, const Scan& scan) {
 void seal_record(uint8_t* record, uint64_t payload_size) {
   const char* bytes = reinterpret_cast<const char*>(record);
   std::memcpy(record, &payload_size, 8);
-  const uint32_t length_crc = masked_crc({bytes, 8});
-  const uint32_t payload_crc = masked_crc({bytes + kRecordHeader, payload_size});
+  const auto [length_crc, payload_crc] = with_crc32c([&](auto crc) {
+    return std::pair(masked(crc({bytes, 8})), masked(crc({bytes + kRecordHeader, payload_size})));
+  });
   std::memcpy(record + 8, &length_crc, 4);
   std::memcpy(record + kRecordHeader + payload_size, &payload_crc, 4);
 }

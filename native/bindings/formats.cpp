@@ -41,7 +41,7 @@ void bind_formats(nb::module_& module) {
   nb::class_<Scan>(module, "Scan").def(nb::init<bool, bool, size_t, size_t>());
 
   module.def("crc32c", [](Data data) { return crc32c(data.bytes()); });
-  module.def("crc32c_portable", [](Data data) { return crc32c_portable(data.bytes()); });
+  module.def("crc32c_portable", [](Data data) { return PortableCrc{}(data.bytes()); });
   module.def("crc32c_in_hardware", crc32c_in_hardware);
 
   module.def("starts_with_record", [](Data data) { return starts_with_record(data.bytes()); });
