@@ -23,6 +23,7 @@ struct FeatureValues {
   Packed strings;
   Buffer<int32_t> counts;  // values in each record, or each step of a sequence; -1 for no list
   Buffer<int32_t> steps;   // sequences only: steps in each record; -1 where it is absent
+  bool uniform = true;     // all counts are equal
 };
 
 enum class Problem { Malformed, WrongKind, Unlisted };

@@ -1,100 +1,11 @@
 #include <map>
 #include <unordered_map>
 
-#include "example.h"
-#include "reader.h"
+#include "example_stencil.h"
+#include "example_wire.h"
 
 namespace feedline {
 namespace {
-
-enum Wire : uint32_t { kVarint, kFixed64, kDelimited, kGroup, kGroupEnd, kFixed32 };
-constexpr int kMaxGroupDepth = 100;  // protobuf's own limit
-
-constexpr uint32_t tag(uint32_t field, Wire wire = kDelimited) { return field << 3 | wire; }
-
-uint32_t read_tag(Reader& reader) {
-  const uint64_t value = reader.varint(5);
-  if (value > UINT32_MAX) reader.fail();
-  return static_cast<uint32_t>(value);
-}
-
-NOINLINE void skip_field(Reader& reader, uint32_t field_tag, int depth = 0) {
-  if (field_tag >> 3 == 0 || depth > kMaxGroupDepth) return reader.fail();
-  switch (field_tag & 7) {
-    case kVarint: reader.varint(); break;
-    case kFixed64: reader.take(8); break;
-    case kDelimited: reader.delimited(); break;
-    case kFixed32: reader.take(4); break;
-    case kGroup:
-      for (uint32_t inner; reader.ok() && (inner = read_tag(reader)) != field_tag + 1;)
-        skip_field(reader, inner, depth + 1);
-      break;
-    default: reader.fail();
-  }
-}
-
-// Calls visit(field number, content) for each length-delimited field and passes over the rest.
-// False if the message is malformed or a visit says so.
-template <class Visit>
-inline bool for_each_child(Bytes message, Visit visit) {
-  Reader reader(message);
-  while (!reader.done()) {
-    const uint32_t field_tag = read_tag(reader);
-    if ((field_tag & 7) != kDelimited || field_tag >> 3 == 0) [[unlikely]] {
-      skip_field(reader, field_tag);
-    } else if (const Bytes child = reader.delimited();
-               !reader.ok() || !visit(field_tag >> 3, child)) {
-      return false;
-    }
-  }
-  return reader.ok();
-}
-
-template <class Visit>
-inline bool for_each_child(Bytes message, uint32_t wanted, Visit visit) {
-  return for_each_child(
-      message, [&](uint32_t field, Bytes child) { return field != wanted || visit(child); });
-}
-
-// Calls visit(entry, sequence) for each map entry of the context and the feature lists.
-template <class Visit>
-inline bool for_each_entry(Bytes record, bool sequences, Visit visit) {
-  return for_each_child(record, [&](uint32_t field, Bytes map) {
-    if (field > (sequences ? 2u : 1u)) return true;
-    return for_each_child(map, 1, [&](Bytes entry) { return visit(entry, field == 2); });
-  });
-}
-
-bool read_name(Bytes entry, Bytes& name) {
-  return for_each_child(entry, 1, [&](Bytes key) { return name = key, true; });
-}
-
-// An entry as nearly all are written: under 128 bytes, so that every length is one byte, with a
-// key and then one list that holds one packed run or one string.
-struct PlainEntry {
-  Bytes name, content;
-  Kind kind = Kind::None;  // None if the entry is of any other form
-
-  explicit PlainEntry(Bytes entry) {
-    Reader reader(entry);
-    const auto key = reader.fixed<uint16_t>();
-    name = reader.take(key >> 8);
-    const auto outer = reader.fixed<uint32_t>();
-    const auto inner = reader.fixed<uint16_t>();
-    const auto size = static_cast<uint32_t>(reader.left());
-    content = reader.take(size);
-    const uint32_t list = outer >> 19 & 3;
-    if (entry.size() < 128 && (key & 0xff) == tag(1) && inner == (tag(1) | size << 8) &&
-        outer == (tag(2) | (size + 4) << 8 | tag(list) << 16 | (size + 2) << 24))
-      kind = static_cast<Kind>(list);
-  }
-};
-
-inline bool read_integers(Bytes run, FeatureValues& out) {
-  Reader reader(run);
-  while (!reader.done()) out.integers.push(static_cast<int64_t>(reader.varint()));
-  return reader.ok();
-}
 
 inline bool read_plain(const PlainEntry& entry, FeatureValues& out) {
   const Bytes content = entry.content;
@@ -239,29 +150,34 @@ class Parser {
     }
   }
 
-  FLATTEN ParsedExamples parse(const Spans& records) && {
-    for (row_ = 0; row_ < records.size(); ++row_) {
-      Column** guess = &first_;
-      size_t plain = 0;
-      const bool sound = for_each_entry(records[row_], sequences_, [&](Bytes entry, bool sequence) {
-        // Writers keep one order, so expect the feature that came next in the last record.
-        Column* column = *guess;
-        const PlainEntry usual(entry);
-        if (!column || sequence || column->sequence || usual.kind != column->kind ||
-            usual.kind == Kind::None || column->row == row_ || !same(usual.name, column->name))
-            [[unlikely]]
-          return read_any(entry, sequence, guess);
-        column->row = row_;
-        guess = &column->next;
-        ++plain;
-        return read_plain(usual, *column->out);
-      });
-      if (!sound) report(Problem::Malformed, {}, Kind::None);
-      if (plain < columns_.size() || replaced_) finish_record();
+  ParsedExamples parse(const Spans& records) && {
+    Stencil stencil;
+    size_t next_model = 0;  // Ever further on, so that data with no pattern pays for few stencils.
+    while (row_ < records.size()) {
+      if (const size_t count = stencil.read(records, row_)) {
+        row_ += count;
+        continue;
+      }
+      const Bytes record = records[row_];
+      parse_record(record);
       if (row_ == 0) {
         for (FeatureValues& out : parsed_.features)
           reserve_like_first(out, records.size(), records.data.size() / columns_.size());
       }
+      const bool twin = row_ + 1 < records.size() && records[row_ + 1].size() == record.size();
+      if (twin && row_ >= next_model && !faulty()) {
+        stencil = Stencil(record, columns_.size(), [&](Bytes name) {
+          const auto found = by_name_[0].find(name);
+          return found == by_name_[0].end() ? nullptr : found->second->out;
+        });
+        next_model = 2 * row_ + 8;
+      }
+      ++row_;
+    }
+    for (FeatureValues& out : parsed_.features) {
+      int32_t differs = 0;
+      for (const int32_t count : out.counts.view()) differs |= count ^ out.counts[0];
+      out.uniform = !differs;
     }
     return std::move(parsed_);
   }
@@ -284,6 +200,26 @@ class Parser {
     return true;
   }
 
+  FLATTEN void parse_record(Bytes record) {
+    Column** guess = &first_;
+    size_t plain = 0;
+    const bool sound = for_each_entry(record, sequences_, [&](Bytes entry, bool sequence) {
+      // Writers keep one order, so expect the feature that came next in the last record.
+      Column* column = *guess;
+      const PlainEntry usual(entry);
+      if (!column || sequence || column->sequence || usual.kind != column->kind ||
+          usual.kind == Kind::None || column->row == row_ || !same(usual.name, column->name))
+          [[unlikely]]
+        return read_any(entry, sequence, guess);
+      column->row = row_;
+      guess = &column->next;
+      ++plain;
+      return read_plain(usual, *column->out);
+    });
+    if (!sound) report(Problem::Malformed, {}, Kind::None);
+    if (plain < columns_.size() || replaced_) finish_record();
+  }
+
   NOINLINE bool read_any(Bytes entry, bool sequence, Column**& guess) {
     Bytes name;
     if (!read_name(entry, name)) return false;
@@ -295,8 +231,8 @@ class Parser {
       column = *guess = found->second;
     }
     guess = &column->next;
-    if (std::exchange(column->row, row_) ==
-        row_) {  // The last entry of a name replaces the others.
+    // The last entry of a name replaces the others.
+    if (std::exchange(column->row, row_) == row_) {
       remove_entry(*column->out, sequence);
       replaced_ = true;
     }
@@ -321,9 +257,10 @@ class Parser {
     replaced_ = false;
   }
 
+  bool faulty() const { return !parsed_.faults.empty() && parsed_.faults.back().record == row_; }
+
   NOINLINE void report(Problem problem, Bytes name, Kind found) {
-    if (parsed_.faults.empty() || parsed_.faults.back().record != row_)
-      parsed_.faults.push_back({row_, problem, std::string(name), found});
+    if (!faulty()) parsed_.faults.push_back({row_, problem, std::string(name), found});
   }
 
   const bool exhaustive_, sequences_;

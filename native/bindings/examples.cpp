@@ -3,7 +3,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <deque>
-#include <functional>
 
 #include "../example.h"
 #include "convert.h"
@@ -31,9 +30,7 @@ nb::tuple parse(Data data, Integers starts, Integers ends, const std::vector<Key
     const nb::object values = keys[i].kind == Kind::Float   ? to_numpy(feature.floats)
                               : keys[i].kind == Kind::Int64 ? to_numpy(feature.integers)
                                                             : nb::object(to_numpy(feature.strings));
-    const auto counts = feature.counts.view();
-    const bool uniform = std::ranges::adjacent_find(counts, std::not_equal_to{}) == counts.end();
-    features.append(nb::make_tuple(values, to_numpy(feature.counts), uniform,
+    features.append(nb::make_tuple(values, to_numpy(feature.counts), feature.uniform,
                                    keys[i].sequence ? to_numpy(feature.steps) : nb::none()));
   }
   for (const auto& [record, problem, name, found] : parsed.faults)
