@@ -6,63 +6,83 @@ namespace feedline {
 namespace {
 
 void require(bool condition) {
-  if (!condition) throw std::out_of_range("the index or the parts do not fit the lengths");
+  if (!condition) throw std::out_of_range("the index or the parts do not fit the weaves");
+}
+
+// Memory gives cache lines several times as fast in order as at random.
+void warm(const void* data, size_t size) {
+  const auto* bytes = static_cast<const volatile char*>(data);
+  for (size_t at = 0; at < size; at += 64) static_cast<void>(bytes[at]);
 }
 
 }  // namespace
 
-Gather::Gather(Offsets index, Offsets lengths) : lengths_(lengths) {
+Gather::Gather(Offsets index, std::span<const Weave> weaves) {
   std::vector<uint64_t> starts{0};
-  for (const int64_t length : lengths) starts.push_back(starts.back() + length);
-  require(starts.back() <= UINT32_MAX);
-  Place* place = places_.extend(index.size());
-  for (const uint64_t row : index) {
-    require(row < starts.back());
-    uint32_t part = 0;  // Parts are few, and counting has no branch to mispredict.
-    for (size_t i = 1; i < lengths.size(); ++i) part += row >= starts[i];
-    *place++ = {part, static_cast<uint32_t>(row - starts[part])};
+  std::vector<uint32_t> first_parts;
+  for (const auto [parts, length, share, first, count] : weaves) {
+    require(share && length % share == 0 && uint64_t{first} + count <= uint64_t{parts} * length);
+    starts.push_back(starts.back() + count);
+    first_parts.push_back(static_cast<uint32_t>(lengths_.size()));
+    const uint64_t round = uint64_t{parts} * share, start = first / round * share;
+    const uint64_t stop = (first + count + round - 1) / round * share;
+    for (uint32_t i = 0; i < parts; ++i) {
+      dense_.push_back({lengths_.size(), start, stop - start});
+      lengths_.push_back(length);
+    }
   }
-}
-
-template <size_t N>
-void Gather::copy_rows(std::span<const ColumnPart> parts, size_t row_size, uint8_t* out) const {
-  const size_t size = N ? N : row_size;
-  for (const auto [part, row] : places_.view()) {
-    copy_bytes(out, parts[part].data.data() + row * size, size);
-    out += size;
+  if (index.size() < starts.back() / 2) dense_.clear();
+  Place* place = places_.extend(index.size());
+  const uint64_t rows = starts.back();
+  for (const uint64_t row : index) {
+    require(row < rows);
+    size_t which = 0;  // A binary search with no branch to mispredict.
+    for (size_t left = weaves.size(); left > 1; left -= left / 2)
+      which += row >= starts[which + left / 2] ? left / 2 : 0;
+    const Weave& weave = weaves[which];
+    const auto at = static_cast<uint32_t>(row - starts[which] + weave.first);
+    const uint32_t turn = weave.share == 1 ? at : at / weave.share, round = turn / weave.parts;
+    *place++ = {first_parts[which] + turn % weave.parts, at - (turn - round) * weave.share};
   }
 }
 
 Buffer<uint8_t> Gather::fixed(std::span<const ColumnPart> parts, size_t row_size) const {
   require(parts.size() == lengths_.size());
   for (size_t i = 0; i < parts.size(); ++i) require(parts[i].data.size() == lengths_[i] * row_size);
+  for (const Stretch& used : dense_)
+    warm(parts[used.part].data.data() + used.start * row_size, used.rows * row_size);
   Buffer<uint8_t> rows;
-  uint8_t* const out = rows.extend(places_.size() * row_size);
-  switch (row_size) {
-    case 1: copy_rows<1>(parts, row_size, out); break;
-    case 4: copy_rows<4>(parts, row_size, out); break;
-    case 8: copy_rows<8>(parts, row_size, out); break;
-    default: copy_rows<0>(parts, row_size, out);
-  }
+  with_size(row_size, [&, parts](auto size) {
+    const ColumnPart* const from = parts.data();
+    uint8_t* out = rows.extend(places_.size() * size);
+    for (const auto [part, row] : places_.view())
+      copy_bytes(std::exchange(out, out + size), from[part].data.data() + row * size, size);
+  });
   return rows;
 }
 
 Packed Gather::strings(std::span<const ColumnPart> parts) const {
   require(parts.size() == lengths_.size());
-  for (size_t i = 0; i < parts.size(); ++i)
-    require(parts[i].offsets.size() == size_t(lengths_[i]) + 1);
+  for (size_t i = 0; i < parts.size(); ++i) require(parts[i].offsets.size() == lengths_[i] + 1);
+  for (const auto [part, start, rows] : dense_) {
+    const auto& [data, bounds] = parts[part];
+    warm(&bounds[start], rows * sizeof(int64_t));
+    warm(data.data() + bounds[start], bounds[start + rows] - bounds[start]);
+  }
   // Two passes whose loads do not depend on each other, so that cache misses overlap.
   Packed packed;
   Buffer<const char*> sources;
   const size_t count = places_.size();
+  const Place* const places = places_.view().data();
   const char** const from = sources.extend(count);
   int64_t* const offsets = packed.offsets.extend(count) - 1;
   int64_t size = 0;
   for (size_t i = 0; i < count; ++i) {
-    const auto [part, row] = places_[i];
+    const auto [part, row] = places[i];
     const auto& [data, bounds] = parts[part];
-    from[i] = data.data() + bounds[row];
-    offsets[i + 1] = size += bounds[row + 1] - bounds[row];
+    const int64_t start = bounds[row], end = bounds[row + 1];
+    from[i] = data.data() + start;
+    offsets[i + 1] = size += end - start;
   }
   uint8_t* const out = packed.data.extend(size);
   for (size_t i = 0; i < count; ++i)

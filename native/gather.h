@@ -1,4 +1,4 @@
-// Picking rows out of several blocks at once, which saves joining them first.
+// Picking rows out of several blocks at once, which saves joining or interleaving them first.
 #pragma once
 
 #include <vector>
@@ -12,11 +12,18 @@ struct ColumnPart {
   Offsets offsets;  // for strings; empty for rows of a fixed size
 };
 
+// Rows [first, first + count) of what some parts give by taking turns, `share` rows at a time.
+// Each part has `length` rows. A block by itself is a weave of one part.
+struct Weave {
+  uint32_t parts, length, share, first, count;
+};
+
 class Gather {
  public:
-  // `index` counts the rows of all parts end to end, and `lengths` gives the rows in each part.
-  Gather(Offsets index, Offsets lengths);
+  // `index` counts the rows of all weaves end to end.
+  Gather(Offsets index, std::span<const Weave> weaves);
 
+  // `parts` are one column's, of each weave in turn.
   Buffer<uint8_t> fixed(std::span<const ColumnPart> parts, size_t row_size) const;
   Packed strings(std::span<const ColumnPart> parts) const;
 
@@ -24,10 +31,12 @@ class Gather {
   struct Place {
     uint32_t part, row;
   };
-  template <size_t N>
-  void copy_rows(std::span<const ColumnPart> parts, size_t row_size, uint8_t* out) const;
+  struct Stretch {
+    size_t part, start, rows;
+  };
 
-  Offsets lengths_;
+  std::vector<size_t> lengths_;  // by part
+  std::vector<Stretch> dense_;   // the rows to pick from, if most of them are picked
   Buffer<Place> places_;
 };
 

@@ -15,6 +15,57 @@ uint64_t splitmix(uint64_t seed, uint64_t index) {
   return z ^ (z >> 31);
 }
 
+// Fills `items` with the argsort of key(0), key(1), ..., whose leading bits must be random.
+template <int kPasses, int kBits, class Key>
+void radix_order(size_t count, Key key, uint64_t* items, uint64_t* spare) {
+  constexpr int kLowest = 64 - kPasses * kBits;
+  const auto digit = [](uint64_t item, int pass) {
+    return item >> (kLowest + pass * kBits) & ((1 << kBits) - 1);
+  };
+  if (kPasses % 2) std::swap(items, spare);
+  uint32_t next[kPasses][1 << kBits] = {};
+  for (size_t i = 0; i < count; ++i) {
+    const uint64_t item = items[i] = key(i) >> 32 << 32 | i;
+    for (int pass = 0; pass < kPasses; ++pass) ++next[pass][digit(item, pass)];
+  }
+  for (int pass = 0; pass < kPasses; ++pass) {
+    std::exclusive_scan(std::begin(next[pass]), std::end(next[pass]), next[pass], uint32_t{0});
+    for (size_t i = 0; i < count; ++i) spare[next[pass][digit(items[i], pass)]++] = items[i];
+    std::swap(items, spare);
+  }
+  // The few that tie in those digits are put in order by their whole keys.
+  uint64_t last = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const uint64_t item = items[i], row = item & UINT32_MAX;
+    size_t at = i;
+    if (!((item ^ std::exchange(last, item)) >> kLowest)) [[unlikely]]
+      for (; at && key(items[at - 1]) > key(row); --at) items[at] = items[at - 1];
+    items[at] = row;
+  }
+}
+
+// Sorts each of some stretches of `size` rows by key(stretch, row in it).
+template <class Key>
+Buffer<int64_t> order_by(size_t stretches, size_t size, Key key) {
+  if (size > UINT32_MAX) throw std::length_error("too many rows to sort in memory");
+  Buffer<int64_t> order;
+  Buffer<uint64_t> scratch;
+  uint64_t* const spare = scratch.extend(size);
+  auto* items = reinterpret_cast<uint64_t*>(order.extend(stretches * size));
+  for (size_t stretch = 0; stretch < stretches; ++stretch, items += size) {
+    const auto own = [=](size_t row) { return key(stretch, row); };
+    if (size < 1 << 10) {
+      radix_order<2, 7>(size, own, items, spare);
+    } else if (size < 1 << 19) {
+      radix_order<2, 11>(size, own, items, spare);
+    } else {
+      radix_order<3, 10>(size, own, items, spare);
+    }
+    for (size_t i = 0; stretch && i < size; ++i) items[i] += stretch * size;
+  }
+  return order;
+}
+
 }  // namespace
 
 Buffer<uint64_t> random_keys(uint64_t seed, uint64_t first, size_t count) {
@@ -46,27 +97,17 @@ Buffer<double> draw_lots(Offsets rows, std::span<const uint64_t> seeds) {
 }
 
 Buffer<int64_t> sort_order(std::span<const uint64_t> keys) {
-  Buffer<int64_t> result;
-  if (keys.empty()) return result;
-  if (keys.size() > UINT32_MAX) throw std::length_error("too many rows to sort in memory");
+  uint64_t differing = 1;
+  for (const uint64_t key : keys) differing |= key ^ keys[0];
+  const int shared = std::countl_zero(differing);
+  return order_by(1, keys.size(), [=](size_t, size_t row) { return keys[row] << shared; });
+}
 
-  // Deal the keys into more buckets than there are keys, then sort out the few that share one.
-  const auto [low, high] = std::ranges::minmax(keys);
-  const int bits = static_cast<int>(std::bit_width(keys.size()));
-  const int shift = std::max(0, static_cast<int>(std::bit_width(high - low)) - bits);
-  std::vector<uint32_t> next(((high - low) >> shift) + 2);
-  for (const uint64_t key : keys) ++next[((key - low) >> shift) + 1];
-  std::partial_sum(next.begin(), next.end(), next.begin());
-
-  int64_t* const order = result.extend(keys.size());
-  for (size_t i = 0; i < keys.size(); ++i) order[next[(keys[i] - low) >> shift]++] = i;
-  for (size_t i = 1; i < keys.size(); ++i) {
-    const int64_t row = order[i];
-    size_t at = i;
-    for (; at > 0 && keys[order[at - 1]] > keys[row]; --at) order[at] = order[at - 1];
-    order[at] = row;
-  }
-  return result;
+Buffer<int64_t> permutations(std::span<const uint64_t> seeds, size_t rows) {
+  if (seeds.empty() || rows % seeds.size())
+    throw std::invalid_argument("rows do not divide evenly");
+  return order_by(seeds.size(), rows / seeds.size(),
+                  [=](size_t stretch, size_t row) { return splitmix(seeds[stretch], row); });
 }
 
 }  // namespace feedline

@@ -58,6 +58,7 @@ auto without_gil(Kernel kernel) {
   return kernel();
 }
 
+void bind_delivery(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_examples(nb::module_& module);
 void bind_rows(nb::module_& module);

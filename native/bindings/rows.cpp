@@ -1,9 +1,11 @@
 // Choosing an order for rows, and putting them in it.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include <deque>
+#include <tuple>
 
 #include "../gather.h"
 #include "../order.h"
@@ -14,7 +16,9 @@ namespace {
 
 // Each column is (the size of a row, its parts), or for strings (None, [(data, offsets), ...]).
 nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& columns,
-                Integers index, Integers lengths) {
+                Integers index, const std::vector<std::array<uint32_t, 5>>& given_weaves) {
+  std::vector<Weave> weaves;
+  for (const auto& weave : given_weaves) weaves.push_back(std::make_from_tuple<Weave>(weave));
   std::deque<Borrowed<char>> data;
   std::deque<Borrowed<int64_t>> offsets;
   std::vector<std::vector<ColumnPart>> parts;
@@ -27,7 +31,7 @@ nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& c
     }
   }
   auto results = without_gil([&] {
-    const Gather rows(index.span(), lengths.span());
+    const Gather rows(index.span(), weaves);
     std::vector<Packed> taken(columns.size());
     for (size_t i = 0; i < columns.size(); ++i) {
       if (const auto row_size = columns[i].first) {
@@ -54,6 +58,10 @@ void bind_rows(nb::module_& module) {
   });
   module.def("sort_order", [](const Borrowed<uint64_t>& keys) {
     auto order = without_gil([&] { return sort_order(keys.span()); });
+    return to_numpy(order);
+  });
+  module.def("permutations", [](const std::vector<uint64_t>& seeds, size_t rows) {
+    auto order = without_gil([&] { return permutations(seeds, rows); });
     return to_numpy(order);
   });
   module.def("draw_lots", [](Integers rows, const Borrowed<uint64_t>& seeds) {

@@ -45,12 +45,8 @@ def kind_of(file: File) -> Kind:
     """By the extension; without a known one, by the first bytes."""
     if kind := kind_by_name(file.path):
         return kind
-    try:
-        head = next(
-            streams.content(file, streams.compression_of(file, True), None, 0, None, 12), b""
-        )
-    except streams.BrokenStream:
-        head = b""
+    content = streams.Content(file, streams.compression_of(file, True), None, 0, None, 12)
+    head = bytes(content.extend(memoryview(b""), 12)[0])
     if _native.starts_with_record(head):
         return Kind.tfrecord
     return Kind.parquet if head[:4] == b"PAR1" else Kind.jsonl if head[:1] == b"{" else Kind.csv

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.columns import Column, Index, Numbers
-from feedline.core.gathering import gather_columns
+from feedline.core.columns import Column, Index
 from feedline.core.lists import concat
 from feedline.core.structure import Nest, iterate_rows, leaves, map_leaves
 
@@ -88,8 +87,11 @@ class Block:
         """These rows, as the output of an operator that restarts at `point`."""
         return Block(self.data, self.origins, Cursor(point, skip), self.keys, self.error)
 
+    def failing(self, error: BaseException) -> Block:
+        return Block(self.data, self.origins, self.cursor, self.keys, error)
+
     def failing_at(self, row: int, error: BaseException) -> Block:
-        return replace(self.slice(0, row), error=error)
+        return self.slice(0, row).failing(error)
 
 
 def join(blocks: Sequence[Block]) -> Block:
@@ -103,22 +105,10 @@ def join(blocks: Sequence[Block]) -> Block:
     return Block(data, origins, first.cursor, np.concatenate(keys) if keys else None)
 
 
-def gather(blocks: Sequence[Block], index: Index) -> Block:
-    """`join(blocks).take(index)`, without the join, and with one kernel call for plain columns."""
-    fields: list[Sequence[Column]] = []
-    layout = map_leaves(
-        lambda *parts: fields.append(parts) or len(fields) - 1,  # type: ignore[func-returns-value]
-        *((b.data, b.origins, () if b.keys is None else Numbers(b.keys)) for b in blocks),
-    )
-    taken = gather_columns(fields, index)
-    data, origins, keys = map_leaves(taken.__getitem__, layout)
-    return Block(data, origins, blocks[0].cursor, keys.values if keys else None)
-
-
 def discard(blocks: Iterable[Block], count: int) -> Iterator[Block]:
     for block in blocks:
         if count < len(block) or not count:
-            yield replace(block.slice(count), error=block.error) if count else block
+            yield block.slice(count).failing(block.error) if block.error else block.slice(count)
         elif block.error:
             raise block.error
         count = max(0, count - len(block))
@@ -138,8 +128,13 @@ class Feed:
     def cursor(self) -> Cursor:
         return self._start.advanced(self._used)
 
+    @property
+    def at_hand(self) -> int:
+        """How many rows the current block has left."""
+        return self._size - self._used
+
     def ready(self) -> int:
-        """How many rows the current block has left, reading on if none. 0 at an end or an error."""
+        """`at_hand`, after reading on if there are none. 0 at an end or an error."""
         if self._used == self._size and not self._error:
             try:
                 self._block = next(self._blocks, None)
@@ -147,7 +142,7 @@ class Feed:
                 self._block, self._error = None, error
             if self._block is not None:
                 self._start, self._used, self._size = self._block.cursor, 0, len(self._block)
-        return self._size - self._used
+        return self.at_hand
 
     def read(self, most: int) -> Block | None:
         """The next rows, up to `most` and without a copy; None at the end."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 TEXT, BYTES = np.dtypes.StringDType(), np.dtype(object)
 EXACT_IN_FLOAT64 = 2**53
+STRINGS_AT_ONCE = 512  # Objects made just before their use, and soon freed, never leave the cache.
 
 
 class Column(ABC):
@@ -201,8 +203,19 @@ class Strings(Column):
         return validity(self.flat).reshape(self.length, *self.shape)
 
     def stacked(self) -> Array:
+        return next(self.stretches([0, self.length]))
+
+    def stretches(self, bounds: Iterable[int]) -> Iterator[Array]:
+        """The stacked rows between each two bounds, made only when they are asked for."""
         convert = _native.to_text_array if self.is_text else _native.to_bytes_array
-        return convert(*self.buffers()).reshape(self.length, *self.shape)
+        (data, offsets), width = self.buffers(), math.prod(self.shape)
+        for start, stop in pairwise(bounds):
+            flat = convert(data, offsets[start * width : stop * width + 1])
+            yield flat.reshape(stop - start, *self.shape)
+
+    def rows(self) -> Iterable[Any]:
+        step = max(1, STRINGS_AT_ONCE // max(math.prod(self.shape), 1))
+        return chain.from_iterable(self.stretches([*range(0, self.length, step), self.length]))
 
 
 Dense: TypeAlias = Numbers | Strings

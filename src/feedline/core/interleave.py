@@ -1,14 +1,10 @@
 """tf.data's interleave order, a block at a time. File readers and `interleave` share it."""
 
-import math
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from feedline.core.block import START, Block, Cursor, Feed, Json, gather, join
-from feedline.core.parallel import in_order
+from feedline.core.block import START, Block, Cursor, Feed, Json, join
+from feedline.core.gathering import Weave, Woven
 from feedline.core.run import Run
 
 _LARGE = 512  # rows from which a piece is worth a block of its own
@@ -61,7 +57,7 @@ class Interleaver:
         small: list[Block] = []
         size, most = 0, 1
         try:
-            for piece in in_order(self._pieces(), 2):
+            for piece in self._pieces():
                 if small and (len(piece) >= _LARGE or len(small) >= most):
                     full, small, size, most = small, [], 0, min(2 * most, 256)
                     yield join(full)
@@ -77,7 +73,7 @@ class Interleaver:
         if small:
             yield join(small)
 
-    def _pieces(self) -> Iterator[Future[Block] | Block]:
+    def _pieces(self) -> Iterator[Block]:
         while not self._drained or any(self._slots):
             slot = self._slots[self._turn]
             if slot is None:
@@ -109,16 +105,12 @@ class Interleaver:
             return 0
         return min(slot.feed.ready() for slot in self._slots if slot) // self._share
 
-    def _read_rounds(self, rounds: int) -> Future[Block] | Block:
+    def _read_rounds(self, rounds: int) -> Block:
         point = self._point()
         slots = self._slots[self._turn :] + self._slots[: self._turn]
         parts = [part for s in slots if s for part in s.feed.pieces(rounds * self._share)]
         if len(parts) == 1 or rounds == 1:
             return join(parts).at(point)
-        shape = len(parts), rounds, self._share
-
-        def merged() -> Block:
-            rows = np.arange(math.prod(shape)).reshape(shape).swapaxes(0, 1).ravel()
-            return gather(parts, rows).at(point)
-
-        return self._run.offload(parts[0].nbytes * len(parts), merged)
+        length = rounds * self._share
+        weave = Weave(len(parts), length, self._share, 0, len(parts) * length)
+        return Woven(parts, weave, Cursor(point))

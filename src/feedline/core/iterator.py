@@ -4,16 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
+from feedline import _native
 from feedline.core import state
 from feedline.core.block import START, Block, Cursor, Json
 from feedline.core.options import current_options
 from feedline.core.plan import Op
 from feedline.core.run import Run, Skipped
 
-_END: Any = object()
 
-
-class DatasetIterator:
+class DatasetIterator(_native.Handout):
     """One pass over a dataset, from `iter(dataset)` or `dataset.iterator()`.
 
     It frees its threads and files when it ends, fails, is closed or is dropped. After an error,
@@ -21,12 +20,11 @@ class DatasetIterator:
     """
 
     _run: Run | None = None
-    _rows: Iterator[Any]
     _cursor: Cursor
-    _taken: int
     _finished: bool
 
     def __init__(self, plan: Op, epoch: int | None = None) -> None:
+        super().__init__()
         self._plan, self._options = plan, current_options()
         self._counters = state.counters_of(plan)
         self._counted = epoch is None
@@ -43,16 +41,6 @@ class DatasetIterator:
     def skipped(self) -> Skipped:
         """What `on_error="skip"` has left out so far, read-ahead included: `count` and `errors`."""
         return self._skipped
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        row = next(self._rows, _END)
-        if row is _END:
-            row = self._next_block()
-        self._taken += 1
-        return row
 
     def _next_block(self) -> Any:
         if self._finished:

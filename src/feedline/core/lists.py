@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.core.columns import (
+    STRINGS_AT_ONCE,
+    Array,
     Column,
     Dense,
     Index,
@@ -80,6 +82,8 @@ class Lists(Column):
         return Ragged._wrap(child, self.offsets.copy())
 
     def rows(self) -> Iterable[Any]:
+        if isinstance(self.child, Strings):
+            return chain.from_iterable(self._string_rows(self.child))
         if not isinstance(self.child, Lists):
             values = self.child.stacked()
             if (width := self.common_length()) is not None:
@@ -95,6 +99,13 @@ class Lists(Column):
                 _pairs(inner.offsets[self.offsets]), self.lengths.tolist()
             )
         ]
+
+    def _string_rows(self, strings: Strings) -> Iterator[list[Array]]:
+        bounds = self.offsets.tolist()
+        step = max(1, STRINGS_AT_ONCE * len(self) // max(len(strings.flat), 1))
+        groups = [bounds[first : first + step + 1] for first in range(0, len(self), step)]
+        for group, values in zip(groups, strings.stretches([0, *(g[-1] for g in groups)])):
+            yield [values[start - group[0] : stop - group[0]] for start, stop in pairwise(group)]
 
     def first_uneven(self) -> tuple[int, int] | None:
         """Two items of one row whose lengths differ, as positions in `child`; None if none do."""

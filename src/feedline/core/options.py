@@ -32,7 +32,7 @@ class Options:
 
     @property
     def block_bytes(self) -> int:
-        return min(2 * MIB, self.largest_block)
+        return min(4 * MIB, self.largest_block)
 
     def bytes_per_block(self, row_bytes: float) -> int:
         """Wide rows get larger blocks, because each column of each block costs a little Python."""
@@ -67,7 +67,7 @@ def options(
 
     Args:
         threads: Worker threads. Default: one for each usable core.
-        block_rows: The most rows in a block. Default: as many as fill 2 to 8 MiB.
+        block_rows: The most rows in a block. Default: as many as fill 4 to 8 MiB.
         memory_limit: Bytes that a shuffle may hold before it spills to disk. Read-ahead shrinks
             to fit it. Default: 1 GiB.
         max_record_bytes: The largest TFRecord record. Default: 256 MiB.

@@ -16,7 +16,7 @@ def derive(*parts: int | str) -> int:
 
 
 def permutation(seed: int, size: int) -> Index:
-    return _native.sort_order(_native.random_keys(seed, 0, size))
+    return _native.permutations([seed], size)
 
 
 def uniform(seed: int, first: int, count: int) -> Array:

@@ -2,21 +2,26 @@
 
 import pickle
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from functools import partial
-from typing import IO, NamedTuple
+from functools import cache, partial
+from operator import itemgetter
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 
 from feedline import _native
-from feedline.core.block import Block, Keys, gather, join
-from feedline.core.gathering import FEW_PARTS
+from feedline.core.block import Block, Feed, Keys, join
+from feedline.core.columns import Index
+from feedline.core.gathering import Gatherer
 from feedline.core.run import Run
 
 _BITS = 6  # Each level of spilling divides the keys into 2**_BITS ranges.
+_MOST_WINDOWS = 256  # in one block, so that tiny ones do not delay the first row
+_FEW_PARTS = 32  # With more, joining them first is quicker.
 _BYTES_PER_KEY = 16  # the key, and its share of the sort's own arrays
 
+Item = TypeVar("Item")
 Keyed = tuple[Keys, Block]
 
 
@@ -28,13 +33,42 @@ class Picking(NamedTuple):
     block: Callable[[], Block]
 
 
-def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Picking]:
+def shuffle_windows(
+    run: Run, feed: Feed, window: int, seed_of: Callable[[int], int], number: int
+) -> Iterator[Picking]:
+    """Window `number`, and any more that are at hand. Each one's rows come in the order of the
+    random keys that its seed gives their positions."""
+    blocks = feed.pieces(window)
+    held, more = _fill(run, blocks, lambda block: block)
+    if more:
+        return _spilled(run, _keyed(_emptying(held, blocks), seed_of(number)), 0)
+    extra = min(feed.at_hand // window, _MOST_WINDOWS)
+    held += feed.pieces(extra * window)
+    seeds = [seed_of(number + later) for later in range(1 + extra)]
+    return _picked(run, held, partial(_native.permutations, seeds, sum(map(len, held))))
+
+
+def _emptying(held: list[Item], rest: Iterator[Item]) -> Iterator[Item]:
+    while held:
+        yield held.pop(0)
+    yield from rest
+
+
+def _keyed(blocks: Iterator[Block], seed: int) -> Iterator[Keyed]:
+    position = 0
+    for block in blocks:
+        yield _native.random_keys(seed, position, len(block)), block
+        position += len(block)
+
+
+def _spilled(run: Run, parts: Iterator[Keyed], level: int) -> Iterator[Picking]:
     """All rows in the order of their keys, which are distinct and share `level` leading digits."""
-    budget = run.options.memory_limit // 3  # Joining the parts makes a second copy of them.
-    held, more = _fill(parts, budget)
+    held, more = _fill(run, parts, itemgetter(1))
     if not more or _BITS * (level + 1) > 64:
         held.extend(parts)
-        yield from _sorted(run, held)
+        if held:
+            keys, rows = _merge(held)
+            yield from _picked(run, [rows], partial(_native.sort_order, keys))
         return
     # The file has no name, so that not even `kill -9` leaves it behind.
     with tempfile.TemporaryFile(prefix="feedline-shuffle-") as file:
@@ -42,18 +76,21 @@ def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Pi
         while held:
             writing = run.shared.pool.submit(_spill, file, places, *_merge(held), level)
             try:
-                held, _ = _fill(parts, budget)
+                held, _ = _fill(run, parts, itemgetter(1))
             finally:
                 writing.result()
         for offsets in places:
-            yield from sort_by_key(run, (_load(file, offset) for offset in offsets), level + 1)
+            yield from _spilled(run, (_load(file, offset) for offset in offsets), level + 1)
 
 
-def _fill(parts: Iterator[Keyed], budget: int) -> tuple[list[Keyed], bool]:
-    """The next parts up to a number of bytes, and whether they reached it."""
-    held, rows = [], 0
-    for keys, block in parts:
-        held.append((keys, block))
+def _fill(
+    run: Run, parts: Iterator[Item], block_of: Callable[[Item], Block]
+) -> tuple[list[Item], bool]:
+    """The next parts up to a share of the memory limit, and whether they reached it."""
+    held, rows, budget = [], 0, run.options.memory_limit // 3  # Joining them makes a second copy.
+    for part in parts:
+        held.append(part)
+        block = block_of(part)
         rows += len(block)
         budget -= block.nbytes + _BYTES_PER_KEY * len(block)
         if budget <= 0 and rows > 1:
@@ -68,20 +105,22 @@ def _merge(held: list[Keyed]) -> Keyed:
     return merged
 
 
-def _sorted(run: Run, held: list[Keyed]) -> Iterator[Picking]:
-    if not held:
+def _picked(run: Run, parts: list[Block], sort: Callable[[], Index]) -> Iterator[Picking]:
+    if not parts:
         return
-    if len(held) > FEW_PARTS:
-        held = [_merge(held)]
-    keys, parts = zip(*held)
+    if len(parts) > _FEW_PARTS:
+        parts[:] = [join(parts)]
     rows, row_bytes = sum(map(len, parts)), parts[0].nbytes / len(parts[0])
-    order = run.offload(16 * rows, lambda: _native.sort_order(np.concatenate(keys)))
+    lock, prepared = threading.Lock(), cache(lambda: (Gatherer(parts), sort()))
 
     def pick(start: int, stop: int) -> Block:
-        # The pool takes tasks in order, so the sort is already running or done.
-        return gather(parts, (order.result() if isinstance(order, Future) else order)[start:stop])
+        with lock:
+            gatherer, order = prepared()
+        return gatherer.take(order[start:stop])
 
-    step = -(-rows // max(1, rows // run.options.rows_per_block(row_bytes)))
+    # Each picking drags most of a window through the cache, so a modest one is done in one go.
+    whole = rows * row_bytes <= 3 * run.options.largest_block
+    step = rows if whole else -(-rows // max(1, rows // run.options.rows_per_block(row_bytes)))
     step = min(step, run.options.block_rows or step)
     for start in range(0, rows, step):
         stop = min(start + step, rows)

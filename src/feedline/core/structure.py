@@ -1,12 +1,12 @@
 """Nested tuples and dicts. A list is an array and never structure, as in tf.data."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import repeat
 from typing import Any, TypeAlias
 
 import optree
 
+from feedline import _native
 from feedline.core.columns import Column
 
 Nest: TypeAlias = Any
@@ -58,19 +58,11 @@ def iterate_rows(nest: Nest, length: int) -> Iterator[Any]:
     """The elements that a nest of columns holds."""
     if isinstance(nest, Column):
         return iter(nest.rows())
-    parts = [iterate_rows(p, length) for p in (nest.values() if isinstance(nest, dict) else nest)]
-    rows = zip(*parts) if parts else repeat((), length)
     if isinstance(nest, dict):
-        return _dict_maker(len(nest))(rows, *nest)
+        columns = {key: iterate_rows(part, length) for key, part in nest.items()}
+        return _native.Dicts(columns) if columns else ({} for _ in range(length))
+    rows = zip(*(iterate_rows(part, length) for part in nest)) if nest else repeat((), length)
     return map(nest._make, rows) if hasattr(nest, "_make") else rows
-
-
-@lru_cache
-def _dict_maker(size: int) -> Callable[..., Iterator[Any]]:
-    """Compiles a dict display, which is four times as fast as dict(zip(keys, row))."""
-    keys, values = ("".join(f"{letter}{i}, " for i in range(size)) for letter in "kv")
-    items = ", ".join(f"k{i}: v{i}" for i in range(size))
-    return eval(f"lambda rows, {keys}: ({{{items}}} for ({values}) in rows)")  # type: ignore[no-any-return]
 
 
 def transpose(elements: Sequence[Any], combine: Callable[[Sequence[Any]], Any]) -> Nest:

@@ -30,6 +30,8 @@ _RANGES_AHEAD, _FILES_AHEAD = 4, 8  # which makes at most 128 MiB of read-ahead 
 
 
 class RemoteStore(Store):
+    is_local = False
+
     """Locations are whole URLs, credentials included. Paths and errors never hold those."""
 
     def __init__(self, location: str, storage_options: StorageOptions = None) -> None:

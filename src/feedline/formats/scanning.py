@@ -167,14 +167,11 @@ class Scanned(Format):
 
     def head(self, file: File, compression: str | None, size: int) -> tuple[bytes, int, bool]:
         """About `size` bytes of text, the length of its byte-order mark, and if that is all."""
-        data = b""
-        try:
-            for piece in streams.content(file, compression, self.encoding, 0, None, size):
-                if len(data := data + piece) >= size:
-                    break
-        except streams.BrokenStream as broken:  # Otherwise it is reported at its row.
-            if not broken.skippable:
-                raise DataError(str(broken), file.path, line=1 + _line_ends(data)) from None
+        content = streams.Content(file, compression, self.encoding, 0, None, size)
+        view, _, broken = content.extend(memoryview(b""), size)
+        data = bytes(view)
+        if broken and not broken.skippable:  # Otherwise it is reported at its row.
+            raise DataError(str(broken), file.path, line=1 + _line_ends(data))
         return data, 3 * data.startswith(codecs.BOM_UTF8), len(data) < size
 
     def chunks(
@@ -189,10 +186,11 @@ class Scanned(Format):
         at = start or layout.start
         most, longest = options.block_rows or sys.maxsize, getattr(options, self.limit)
         step = min(options.block_bytes, 64 * most)
-        pieces = streams.content(file, layout.compression, self.encoding, at.offset, stop, step)
-        data, final, wanted = memoryview(b""), False, 1
+        content = streams.Content(file, layout.compression, self.encoding, at.offset, stop, step)
+        data, final, wanted = memoryview(b""), False, step
         while not final:
-            data, final, broken = _refill(data, pieces, wanted)
+            # A long record's bytes double, so it is scanned few times.
+            data, final, broken = content.extend(data, max(wanted, len(data)))
             scan = _native.Scan(final and not broken, recover, most, longest)
             while True:
                 starts, ends, damaged, used, lines = self.scan(data, scan, layout.details)
@@ -211,7 +209,7 @@ class Scanned(Format):
                 line = None if at.line is None else at.line + lines
                 at, data = Position(at.offset + used, at.row + len(chunk), line), data[used:]
                 if len(chunk) and not options.block_rows:
-                    wanted = options.bytes_per_block(used / len(chunk)) - step // 2
+                    wanted = options.bytes_per_block(used / len(chunk))
                 if len(chunk) < most:
                     break
         if broken:
@@ -242,23 +240,6 @@ class Scanned(Format):
 
 def _line_ends(text: bytes) -> int:
     return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
-
-
-def _refill(
-    rest: memoryview, pieces: Iterator[bytes], wanted: int
-) -> tuple[memoryview, bool, streams.BrokenStream | None]:
-    """Reads `wanted` bytes or more. A long record's bytes double, so it is scanned few times."""
-    parts: list[Any] = [rest] if len(rest) else []
-    wanted, final, broken = max(len(rest), wanted), False, None
-    try:
-        while wanted > 0:
-            parts.append(next(pieces))
-            wanted -= len(parts[-1])
-    except StopIteration:
-        final = True
-    except streams.BrokenStream as error:
-        final, broken = True, error
-    return memoryview(b"".join(parts)), final, broken
 
 
 def invalid_utf8(strings: Any) -> list[int]:

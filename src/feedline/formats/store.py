@@ -52,6 +52,7 @@ class Output(Protocol):
 
 
 class Store:
+    is_local = True
     can_list = True  # if not, `glob` and `names` find nothing
 
     def display(self, location: str) -> str:

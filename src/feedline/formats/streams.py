@@ -70,18 +70,51 @@ def is_utf8(encoding: str | None) -> bool:
     return encoding is None or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
-def content(
-    file: File,
-    compression: str | None,
-    encoding: str | None,
-    start: int,
-    stop: int | None,
-    step: int,
+class Content:
+    """A file's content from `start` on. Only plain UTF-8 can be entered midway, and ends at `stop`;
+    the rest is read from its beginning."""
+
+    def __init__(
+        self,
+        file: File,
+        compression: str | None,
+        encoding: str | None,
+        start: int,
+        stop: int | None,
+        step: int,
+    ) -> None:
+        self._file, self._at = file, start
+        self._stop = file.size if stop is None else min(stop, file.size)
+        self._pieces: Iterator[Any] | None = None
+        if compression or not is_utf8(encoding):
+            self._pieces = _converted(file, compression, encoding, start, step)
+        elif not file.store.is_local:
+            self._pieces = file.read(start, stop, step)
+
+    def extend(self, rest: memoryview, more: int) -> tuple[memoryview, bool, BrokenStream | None]:
+        """The unused end of the last result and about `more` bytes; whether that is all; and why,
+        if the file should have gone on."""
+        if (
+            self._pieces is None
+        ):  # Reading `rest` again is quicker than joining it to the new bytes.
+            start, self._at = self._at - len(rest), min(self._at + more, self._stop)
+            data = self._file.peek(self._at - start, start) if start < self._at else b""
+            return memoryview(data), self._at == self._stop, None
+        parts, final, broken = [rest] if len(rest) else [], False, None
+        try:
+            while more > 0:
+                parts.append(next(self._pieces))
+                more -= len(parts[-1])
+        except StopIteration:
+            final = True
+        except BrokenStream as error:
+            final, broken = True, error
+        return memoryview(b"".join(parts)), final, broken
+
+
+def _converted(
+    file: File, compression: str | None, encoding: str | None, start: int, step: int
 ) -> Iterator[bytes]:
-    """The content from `start` on. Only plain UTF-8 can be entered midway; the rest is reread."""
-    if not compression and is_utf8(encoding):
-        yield from file.read(start, stop, step)
-        return
     pieces = file.read(step=_COMPRESSED_STEP)
     if compression:
         pieces = inflate(pieces, compression)

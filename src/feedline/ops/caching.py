@@ -73,7 +73,7 @@ class Cache(Unary):
         blocks = self._replayed(run, position) or self._computed(run, position, Cursor(*cursor))
         for block in blocks:
             keys = mix(block.keys, run.salt) if run.keyed and block.keys is not None else None
-            yield replace(block, keys=keys).at((position, block.cursor))
+            yield Block(block.data, block.origins, keys=keys).at((position, block.cursor))
             position += len(block)
 
     def _computed(self, run: Run, position: int, cursor: Cursor) -> Iterator[Block]:
@@ -96,6 +96,6 @@ class Cache(Unary):
             for block in map(fetch, range(first, len(lengths))):
                 old = leaf_of(block.origins).stacked()
                 origins = with_leaf(block.origins, Numbers(bases[old >> ROW_BITS] | old & ROW_MASK))
-                yield replace(block, origins=origins)
+                yield Block(block.data, origins, block.cursor, block.keys)
 
         return discard(blocks(), position - int(ends[first]))

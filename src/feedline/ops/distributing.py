@@ -20,7 +20,7 @@ from feedline.core.run import Run
 from feedline.ops.batching import Batch
 from feedline.ops.mapping import Keep, TakeWhile
 from feedline.ops.positions import Repeat
-from feedline.ops.shuffling import Shuffle, Window, shuffled
+from feedline.ops.shuffling import Shuffle, shuffled
 
 
 class Piece(NamedTuple):
@@ -119,9 +119,7 @@ class Distribute(Share):
             self.input.read_spans(run, _spans(order, bounds, first, last))
         )
         if window > 1:
-            feed = Feed(blocks)
-            starts = range(first, last, window)
-            blocks = shuffled(run, (Window(feed.pieces(window), derive(seed, at)) for at in starts))
+            blocks = shuffled(run, Feed(blocks), window, lambda n: derive(seed, first + n * window))
         return Feed(discard(blocks, piece.low % window)).pieces(piece.high - piece.low)
 
     def take_over(self, run: Run, plan: Op, cursors: Sequence[Cursor]) -> Cursor:

@@ -1,20 +1,17 @@
 """Shuffles. Each sorts a window of the input by random keys; the global one has a single window."""
 
-import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
-from feedline import _native
-from feedline.core.block import START, Block, Feed, Json, Keys
+from feedline.core.block import START, Block, Feed, Json
 from feedline.core.parallel import in_order
 from feedline.core.plan import EpochCounter, Op, Unary, epoch_counter
 from feedline.core.random import derive
 from feedline.core.run import Run
-from feedline.core.sorting import Picking, sort_by_key
+from feedline.core.sorting import Picking, shuffle_windows
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +40,9 @@ class Shuffle(Unary):
         return derive("shuffle", self.seed, 0)
 
     def read(self, run: Run, point: Json) -> Iterator[Block]:
-        number, cursor = point or (0, START)
+        first, cursor = point or (0, START)
         feed, seed = Feed(run.open(self.input, cursor)), self.seed_in(run)
-
-        def windows() -> Iterator[Window]:
-            for current in itertools.count(number):
-                if not feed.ready():
-                    feed.read(1)  # Raises if the input stopped at an error.
-                    return
-                yield Window(
-                    feed.pieces(self.window), derive(seed, current), (current, feed.cursor)
-                )
-
-        return shuffled(run, windows())
+        return shuffled(run, feed, self.window, lambda number: derive(seed, number), first)
 
     def preview(self) -> Op:
         return self.input.preview()
@@ -64,31 +51,25 @@ class Shuffle(Unary):
         return self.input.cardinality()
 
 
-class Window(NamedTuple):
-    blocks: Iterable[Block]
-    seed: int
-    point: Json = None
+def shuffled(
+    run: Run, feed: Feed, window: int, seed_of: Callable[[int], int], number: int = 0
+) -> Iterator[Block]:
+    """The rows of each window in random order, with windows counted from `number`.
 
+    The pool gathers them while the next window fills.
+    """
 
-def shuffled(run: Run, windows: Iterable[Window]) -> Iterator[Block]:
-    """Each window's rows in random order. The pool gathers them while the next window fills."""
-
-    def work() -> Iterator[Future[Block] | Block]:
-        for blocks, seed, point in windows:
-            emitted = 0
-            for picking in sort_by_key(run, _keyed(blocks, seed)):
+    def work(number: int) -> Iterator[Future[Block] | Block]:
+        while feed.ready():
+            point, emitted = (number, feed.cursor), 0
+            for picking in shuffle_windows(run, feed, window, seed_of, number):
                 yield run.offload(picking.nbytes, partial(_placed, picking, point, emitted))
                 emitted += picking.rows
+            number += emitted // window
+        feed.read(1)  # Raises if the input stopped at an error.
 
-    return in_order(work(), run.options.threads + 1)
+    return in_order(work(number), run.options.threads + 1)
 
 
 def _placed(picking: Picking, point: Json, emitted: int) -> Block:
     return picking.block().at(point, emitted)
-
-
-def _keyed(blocks: Iterable[Block], seed: int) -> Iterator[tuple[Keys, Block]]:
-    position = 0
-    for block in blocks:
-        yield _native.random_keys(seed, position, len(block)), block
-        position += len(block)

@@ -16,7 +16,7 @@ from feedline.core.options import current_options
 from feedline.formats.commit import write_atomically
 from feedline.formats.csv.cells import CellType
 from feedline.formats.lines import Lines
-from feedline.formats.storage import File, StorageOptions, Store, store_for
+from feedline.formats.storage import File, StorageOptions, store_for
 from feedline.text.shapes import as_text, literal_for
 
 _CLOCK_TICK = 0.02  # Writes this close together may give a file the same times.
@@ -27,7 +27,7 @@ def locate(path: Any, storage_options: StorageOptions) -> tuple[File, Hashable]:
     store, location = store_for(path, storage_options)
     if (file := store.find(location)) is None:
         raise FileNotFoundError(f"there is no vocabulary file {printable(store.display(location))}")
-    if type(store) is not Store:
+    if not store.is_local:
         return file, None
     status = os.stat(location)
     if 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK:

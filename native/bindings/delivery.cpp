@@ -1,0 +1,69 @@
+// The two steps that run once for each element handed out. In Python they took over half its time.
+#include <vector>
+
+#include "convert.h"
+
+namespace feedline {
+namespace {
+
+// From a dict of iterables, which must not be empty, a dict for each row.
+struct Dicts {
+  std::vector<nb::object> keys;
+  std::vector<nb::iterator> columns;
+  nb::dict blank;  // A copy of it needs no growing.
+
+  static PyObject* next(PyObject* object) {
+    const Dicts& self = *nb::inst_ptr<Dicts>(object);
+    nb::object row = nb::steal(PyDict_Copy(self.blank.ptr()));
+    for (size_t i = 0; row && i < self.keys.size(); ++i) {
+      const nb::object value = nb::steal(PyIter_Next(self.columns[i].ptr()));
+      if (!value || PyDict_SetItem(row.ptr(), self.keys[i].ptr(), value.ptr())) return nullptr;
+    }
+    return row.release().ptr();
+  }
+};
+
+// Hands out `_rows` and counts them in `_taken`. A subclass's `_next_block` gives the element
+// after.
+struct Handout {
+  nb::iterator rows = nb::iter(nb::tuple());
+  size_t taken = 0;
+
+  static PyObject* next(PyObject* object) {
+    if (!nb::inst_ready(object)) return nullptr;
+    Handout& self = *nb::inst_ptr<Handout>(object);
+    const nb::object rows = self.rows;  // Another thread may close the iterator meanwhile.
+    PyObject* row = PyIter_Next(rows.ptr());
+    if (!row && !PyErr_Occurred()) row = PyObject_CallMethod(object, "_next_block", nullptr);
+    self.taken += row != nullptr;
+    return row;
+  }
+};
+
+template <class Iterator>
+nb::class_<Iterator> bind_iterator(nb::module_& module, const char* name) {
+  static PyType_Slot slots[] = {{Py_tp_iter, reinterpret_cast<void*>(PyObject_SelfIter)},
+                                {Py_tp_iternext, reinterpret_cast<void*>(Iterator::next)},
+                                {0, nullptr}};
+  return nb::class_<Iterator>(module, name, nb::type_slots(slots));
+}
+
+}  // namespace
+
+void bind_delivery(nb::module_& module) {
+  bind_iterator<Dicts>(module, "Dicts").def("__init__", [](Dicts* dicts, nb::dict columns) {
+    Dicts made;
+    for (const auto [key, rows] : columns) {
+      made.keys.push_back(nb::borrow(key));
+      made.columns.push_back(nb::iter(rows));
+      made.blank[key] = nb::none();
+    }
+    new (dicts) Dicts(std::move(made));
+  });
+  bind_iterator<Handout>(module, "Handout")
+      .def(nb::init())
+      .def_rw("_rows", &Handout::rows)
+      .def_rw("_taken", &Handout::taken);
+}
+
+}  // namespace feedline
