@@ -16,7 +16,7 @@ set_target_properties(_native PROPERTIES COMPILE_WARNING_AS_ERROR ${FEEDLINE_WER
 if(MSVC)
   target_compile_options(_native PRIVATE /utf-8)
 else()
-  target_compile_options(_native PRIVATE -Wall -Wextra)
+  target_compile_options(_native PRIVATE -Wall -Wextra $<$<PLATFORM_ID:Linux>:-fno-plt>)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION feedline)

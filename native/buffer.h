@@ -11,9 +11,11 @@
 #include <utility>
 
 #ifdef _MSC_VER
+#define PREFETCH(address)
 #define NOINLINE __declspec(noinline)
 #define FLATTEN
 #else
+#define PREFETCH(address) __builtin_prefetch(address)
 #define NOINLINE __attribute__((noinline))
 #define FLATTEN __attribute__((flatten))
 #endif
@@ -132,6 +134,10 @@ struct Packed {
 
   Packed() { offsets.push(0); }
   size_t size() const { return offsets.size() - 1; }
+  Bytes operator[](size_t i) const {
+    const auto* bytes = reinterpret_cast<const char*>(data.view().data());
+    return {bytes + offsets[i], bytes + offsets[i + 1]};
+  }
   void push(Bytes text) {
     data.append(text.data(), text.size());
     offsets.push(data.size());

@@ -1,6 +1,7 @@
 #include "gather.h"
 
 #include <stdexcept>
+#include <string>
 
 namespace feedline {
 namespace {
@@ -88,6 +89,48 @@ Packed Gather::strings(std::span<const ColumnPart> parts) const {
   for (size_t i = 0; i < count; ++i)
     copy_bytes(out + offsets[i], from[i], offsets[i + 1] - offsets[i]);
   return packed;
+}
+
+Buffer<uint8_t> pad_runs(Bytes values, Bytes filler, Offsets starts, Offsets offsets, size_t size) {
+  require(offsets.size() == starts.size() + 1);
+  const size_t row_size = filler.size();
+  std::string fillers;  // enough for the longest gap so far
+  Buffer<uint8_t> rows;
+  rows.reserve(size * row_size);
+  size_t done = 0;
+  for (size_t run = 0; run <= starts.size(); ++run) {
+    const bool last = run == starts.size();
+    const size_t start = last ? size : starts[run];
+    const size_t length = last ? 0 : offsets[run + 1] - offsets[run];
+    require(done <= start && start <= size && length <= size - start);
+    const size_t gap = (start - done) * row_size;
+    while (fillers.size() < gap) fillers += filler;
+    const Bytes own = values.substr(offsets[run] * row_size, length * row_size);
+    rows.append(fillers.data(), gap);
+    rows.append(own.data(), own.size());
+    done = start + length;
+  }
+  require(rows.size() == size * row_size);
+  return rows;
+}
+
+Packed join_strings(std::span<const ColumnPart> parts) {
+  size_t cells = 0, size = 0;
+  for (const auto& [data, bounds] : parts) {
+    require(!bounds.empty());
+    cells += bounds.size() - 1;
+    size += bounds.back() - bounds.front();
+  }
+  Packed joined;
+  joined.data.reserve(size);
+  int64_t* end = joined.offsets.extend(cells);
+  for (const auto& [data, bounds] : parts) {
+    const int64_t shift = joined.data.size() - bounds.front();
+    for (const int64_t bound : bounds.subspan(1)) *end++ = bound + shift;
+    const Bytes used = data.substr(bounds.front(), bounds.back() - bounds.front());
+    joined.data.append(used.data(), used.size());
+  }
+  return joined;
 }
 
 }  // namespace feedline

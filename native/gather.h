@@ -40,4 +40,10 @@ class Gather {
   Buffer<Place> places_;
 };
 
+// `size` rows: run i, which is rows [offsets[i], offsets[i + 1]) of `values`, from starts[i] on,
+// and `filler` in every other. The runs must rise.
+Buffer<uint8_t> pad_runs(Bytes values, Bytes filler, Offsets starts, Offsets offsets, size_t size);
+
+Packed join_strings(std::span<const ColumnPart> parts);
+
 }  // namespace feedline

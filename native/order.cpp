@@ -15,7 +15,7 @@ uint64_t splitmix(uint64_t seed, uint64_t index) {
   return z ^ (z >> 31);
 }
 
-// Fills `items` with the argsort of key(0), key(1), ..., whose leading bits must be random.
+// Fills `items` with the argsort of key(0), key(1), ..., which must be distinct.
 template <int kPasses, int kBits, class Key>
 void radix_order(size_t count, Key key, uint64_t* items, uint64_t* spare) {
   constexpr int kLowest = 64 - kPasses * kBits;
@@ -34,13 +34,13 @@ void radix_order(size_t count, Key key, uint64_t* items, uint64_t* spare) {
     std::swap(items, spare);
   }
   // The few that tie in those digits are put in order by their whole keys.
-  uint64_t last = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const uint64_t item = items[i], row = item & UINT32_MAX;
-    size_t at = i;
-    if (!((item ^ std::exchange(last, item)) >> kLowest)) [[unlikely]]
-      for (; at && key(items[at - 1]) > key(row); --at) items[at] = items[at - 1];
-    items[at] = row;
+  for (size_t start = 0, end; start < count; start = end) {
+    const uint64_t digits = items[start] >> kLowest;
+    items[start] &= UINT32_MAX;
+    for (end = start + 1; end < count && items[end] >> kLowest == digits; ++end)
+      items[end] &= UINT32_MAX;
+    if (end - start > 1) [[unlikely]]
+      std::ranges::sort(items + start, items + end, {}, key);
   }
 }
 

@@ -12,7 +12,7 @@ Buffer<uint64_t> random_keys(uint64_t seed, uint64_t first, size_t count);
 // 2, 4, ... 1024 rows has exactly one in each half, quarter, ... of the interval.
 Buffer<double> draw_lots(Offsets rows, std::span<const uint64_t> seeds);
 
-// argsort, in linear time for keys that are random after the leading bits that all share.
+// argsort of distinct keys, in linear time for those that are random after the bits that all share.
 Buffer<int64_t> sort_order(std::span<const uint64_t> keys);
 
 // An order that divides the rows evenly among the seeds, and sorts each stretch by the

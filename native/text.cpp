@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 #include <functional>
-#include <stdexcept>
 
 namespace feedline {
 namespace {
@@ -133,66 +132,62 @@ inline WordTable::Key WordTable::key_of(Bytes word, size_t readable) {
   return {key.low & kMasks[size][0], (key.high & kMasks[size][1]) | size << 56};
 }
 
-Bytes WordTable::word_at(size_t position) const {
-  const auto* data = reinterpret_cast<const char*>(words_.data.view().data());
-  return {data + words_.offsets[position], data + words_.offsets[position + 1]};
-}
-
 inline size_t WordTable::home_of(Bytes word, Key key) const {
   const uint64_t hash =
       word.size() > kKeyBytes ? std::hash<Bytes>{}(word) : key.low * 0x9e3779b97f4a7c15 + key.high;
   return (hash ^ hash >> 32) * 0xd6e8feb86659fd93 >> shift_;
 }
 
+inline size_t WordTable::probe(Bytes word, Key key, size_t slot) const {
+  for (;; slot = (slot + 1) & (slots_.size() - 1)) {
+    const auto [held, position] = slots_[slot];
+    if (held == key && (word.size() <= kKeyBytes || words_[position] == word)) return slot;
+    if (position == kAbsent) return slot;
+  }
+}
+
 size_t WordTable::slot_of(Bytes word) const {
   const Key key = key_of(word, word.size());
-  for (size_t slot = home_of(word, key);; slot = (slot + 1) & (slots_.size() - 1)) {
-    const int32_t position = slots_[slot];
-    if (position == kAbsent) return slot;
-    if (keys_[position] == key && (word.size() <= kKeyBytes || word_at(position) == word))
-      return slot;
-  }
+  return probe(word, key, home_of(word, key));
 }
 
-WordTable::WordTable(const Spans& words) : words_(pack(words)) {
-  if (words.size() > INT32_MAX) throw std::length_error("a vocabulary holds under 2**31 words");
-  slots_.assign(std::bit_ceil(4 * words.size() + 2), kAbsent);
-  shift_ = 64 - std::countr_zero(slots_.size());
-  keys_.reserve(words.size());
+WordTable::WordTable(const Spans& words)
+    : words_(pack(words)),
+      slots_(std::bit_ceil(2 * words.size() + 2)),
+      shift_(64 - std::countr_zero(slots_.size())) {
   for (size_t i = 0; i < words.size(); ++i) {
-    keys_.push_back(key_of(words[i], words[i].size()));
-    int32_t& position = slots_[slot_of(words[i])];
-    if (position == kAbsent) position = static_cast<int32_t>(i);
+    Slot& slot = slots_[slot_of(words[i])];
+    if (slot.position == kAbsent) slot = {key_of(words[i], words[i].size()), int64_t(i)};
   }
 }
 
-int64_t WordTable::find(Bytes word) const { return slots_[slot_of(word)]; }
+int64_t WordTable::find(Bytes word) const { return slots_[slot_of(word)].position; }
 
-// Most words are short and in their home slot. That is checked for a group of words, one step at a
-// time and without a branch, so that their cache misses overlap. `find` settles the rest.
-Buffer<int64_t> WordTable::find_all(const Spans& words) const {
-  constexpr size_t kGroup = 256;
+// A word's slot is fetched from memory while the words before it are looked up.
+Buffer<int64_t> WordTable::find_all(const Spans& given, int64_t absent) const {
+  constexpr size_t kAhead = 32;
+  const Spans words = given;
+  const size_t count = words.size();
   Buffer<int64_t> positions;
-  positions.reserve(words.size());
-  Key keys[kGroup];
-  size_t doubtful[kGroup];
-  for (size_t first = 0; first < words.size(); first += kGroup) {
-    const size_t count = std::min(kGroup, words.size() - first);
-    int64_t* const found = positions.extend(count);
-    for (size_t i = 0; i < count; ++i) {
-      const Bytes word = words[first + i];
-      keys[i] = key_of(word, words.data.size() - words.starts[first + i]);
-      found[i] = home_of(word, keys[i]);
+  int64_t* const found = positions.extend(count);
+  struct {
+    Bytes word;
+    Key key;
+    size_t home;
+  } pending[kAhead];
+  for (size_t i = 0; i < count + kAhead; ++i) {
+    auto& [word, key, home] = pending[i % kAhead];
+    if (i >= kAhead) {
+      const int64_t position = slots_[probe(word, key, home)].position;
+      found[i - kAhead] = position == kAbsent ? absent : position;
     }
-    for (size_t i = 0; i < count; ++i) found[i] = slots_[found[i]];
-    size_t doubts = 0;
-    for (size_t i = 0; i < count && !keys_.empty(); ++i) {
-      const Key key = keys[i], held = keys_[std::max<int64_t>(found[i], 0)];
-      const bool differs = (held.low ^ key.low) | (held.high ^ key.high);
-      doubtful[doubts] = i;
-      doubts += (found[i] != kAbsent) & (differs | (key.high >> 56 > kKeyBytes));
+    if (i < count) {
+      word = words[i];
+      key = key_of(word, words.data.size() - words.starts[i]);
+      home = home_of(word, key);
+      PREFETCH(&slots_[home].key);
+      PREFETCH(&slots_[home].position);
     }
-    for (const size_t i : std::span(doubtful, doubts)) found[i] = find(words[first + i]);
   }
   return positions;
 }

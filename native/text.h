@@ -28,7 +28,7 @@ class WordTable {
   explicit WordTable(const Spans& words);
 
   int64_t find(Bytes word) const;
-  Buffer<int64_t> find_all(const Spans& words) const;
+  Buffer<int64_t> find_all(const Spans& words, int64_t absent) const;
 
  private:
   // A word's first 15 bytes and its length up to 16: all there is to compare for most words.
@@ -37,17 +37,20 @@ class WordTable {
     bool operator==(const Key&) const = default;
   };
 
+  struct Slot {
+    Key key{};
+    int64_t position = kAbsent;
+  };
+
   // `readable` is how many bytes may be read from the word's start.
   static Key key_of(Bytes word, size_t readable);
   size_t home_of(Bytes word, Key key) const;
-  // The slot that holds the word, or the free one where it belongs.
+  // From the word's home on, the slot that holds it, or the free one where it belongs.
+  size_t probe(Bytes word, Key key, size_t slot) const;
   size_t slot_of(Bytes word) const;
 
-  Bytes word_at(size_t position) const;
-
   Packed words_;
-  std::vector<Key> keys_;       // by position, so frequent words share cache lines
-  std::vector<int32_t> slots_;  // positions, with linear probing
+  std::vector<Slot> slots_;
   int shift_;
 };
 

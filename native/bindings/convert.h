@@ -58,6 +58,12 @@ auto without_gil(Kernel kernel) {
   return kernel();
 }
 
+// Runs a kernel on about `size` bytes. For a few, winning the GIL back would take longer than that.
+template <class Kernel>
+auto sized(size_t size, Kernel kernel) {
+  return size < 16 << 10 ? kernel() : without_gil(kernel);
+}
+
 void bind_delivery(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_examples(nb::module_& module);

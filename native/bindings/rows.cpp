@@ -14,21 +14,28 @@
 namespace feedline {
 namespace {
 
+// Keeps the buffers of many parts borrowed.
+struct Held {
+  std::deque<Borrowed<char>> data;
+  std::deque<Borrowed<int64_t>> offsets;
+
+  ColumnPart fixed(nb::handle rows) { return {data.emplace_back(rows).bytes(), {}}; }
+  ColumnPart strings(nb::handle packed) {
+    return {data.emplace_back(nb::object(packed[0])).bytes(),
+            offsets.emplace_back(nb::object(packed[1])).span()};
+  }
+};
+
 // Each column is (the size of a row, its parts), or for strings (None, [(data, offsets), ...]).
 nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& columns,
                 Integers index, const std::vector<std::array<uint32_t, 5>>& given_weaves) {
   std::vector<Weave> weaves;
   for (const auto& weave : given_weaves) weaves.push_back(std::make_from_tuple<Weave>(weave));
-  std::deque<Borrowed<char>> data;
-  std::deque<Borrowed<int64_t>> offsets;
+  Held held;
   std::vector<std::vector<ColumnPart>> parts;
   for (const auto& [row_size, given] : columns) {
     auto& own = parts.emplace_back();
-    for (nb::handle part : given) {
-      own.push_back(row_size ? ColumnPart{data.emplace_back(part).bytes(), {}}
-                             : ColumnPart{data.emplace_back(nb::object(part[0])).bytes(),
-                                          offsets.emplace_back(nb::object(part[1])).span()});
-    }
+    for (nb::handle part : given) own.push_back(row_size ? held.fixed(part) : held.strings(part));
   }
   auto results = without_gil([&] {
     const Gather rows(index.span(), weaves);
@@ -52,6 +59,32 @@ nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& c
 
 void bind_rows(nb::module_& module) {
   module.def("gather", gather);
+  module.def("take_strings", [](Data data, Integers offsets, Integers index) {
+    const ColumnPart part{data.bytes(), offsets.span()};
+    if (part.offsets.size() - 1 > UINT32_MAX) throw std::length_error("too many strings");
+    const auto count = static_cast<uint32_t>(part.offsets.size() - 1);
+    const Weave all{1, count, 1, 0, count};
+    Packed taken = sized(index.bytes().size(), [&] {
+      return Gather(index.span(), {&all, 1}).strings({&part, 1});
+    });
+    return to_numpy(taken);
+  });
+  module.def("join_strings", [](nb::iterable given) {
+    Held held;
+    std::vector<ColumnPart> parts;
+    size_t size = 0;
+    for (nb::handle part : given)
+      size += parts.emplace_back(held.strings(part)).offsets.size_bytes();
+    Packed joined = sized(size, [&] { return join_strings(parts); });
+    return to_numpy(joined);
+  });
+  module.def(
+      "pad_runs", [](Data values, Data filler, Integers starts, Integers offsets, size_t size) {
+        auto rows = sized(size * filler.bytes().size(), [&] {
+          return pad_runs(values.bytes(), filler.bytes(), starts.span(), offsets.span(), size);
+        });
+        return to_numpy(rows);
+      });
   module.def("random_keys", [](uint64_t seed, uint64_t first, size_t count) {
     auto keys = random_keys(seed, first, count);
     return to_numpy(keys);

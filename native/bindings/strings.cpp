@@ -6,6 +6,7 @@
 #include <numpy/arrayobject.h>
 
 #include <memory>
+#include <vector>
 
 namespace feedline {
 namespace {
@@ -27,7 +28,20 @@ auto lock_allocator(PyArrayObject* array) {
 }
 
 npy_packed_static_string* slot(PyArrayObject* array, size_t i) {
-  return static_cast<npy_packed_static_string*>(PyArray_GETPTR1(array, static_cast<npy_intp>(i)));
+  return reinterpret_cast<npy_packed_static_string*>(PyArray_BYTES(array) +
+                                                     i * PyArray_ITEMSIZE(array));
+}
+
+PyArrayObject* text_array(nb::handle object) {
+  PyArrayObject* array = as_array(object);
+  if (!PyArray_Check(object.ptr()) || PyArray_TYPE(array) != NPY_VSTRING ||
+      !PyArray_IS_C_CONTIGUOUS(array))
+    throw nb::type_error("expected a contiguous StringDType array");
+  return array;
+}
+
+void store(npy_string_allocator* allocator, npy_packed_static_string* slot, Bytes text) {
+  if (NpyString_pack(allocator, slot, text.data(), text.size()) < 0) throw std::bad_alloc();
 }
 
 nb::object to_text_array(Data data, Integers offsets) {
@@ -35,11 +49,8 @@ nb::object to_text_array(Data data, Integers offsets) {
   const npy_intp size = strings.size();
   nb::object result = checked(PyArray_Zeros(1, &size, PyArray_DescrFromType(NPY_VSTRING), 0));
   const auto allocator = lock_allocator(as_array(result));
-  for (size_t i = 0; i < strings.size(); ++i) {
-    const Bytes text = strings[i];
-    if (NpyString_pack(allocator.get(), slot(as_array(result), i), text.data(), text.size()) < 0)
-      throw std::bad_alloc();
-  }
+  for (size_t i = 0; i < strings.size(); ++i)
+    store(allocator.get(), slot(as_array(result), i), strings[i]);
   return result;
 }
 
@@ -50,26 +61,51 @@ nb::object to_bytes_array(Data data, Integers offsets) {
   auto** items = static_cast<PyObject**>(PyArray_DATA(as_array(result)));
   for (size_t i = 0; i < strings.size(); ++i) {
     const Bytes bytes = strings[i];
-    items[i] = checked(PyBytes_FromStringAndSize(bytes.data(), bytes.size())).release().ptr();
+    if (!(items[i] = PyBytes_FromStringAndSize(nullptr, bytes.size()))) throw nb::python_error();
+    copy_bytes(PyBytes_AS_STRING(items[i]), bytes.data(), bytes.size());
   }
   return result;
 }
 
-nb::tuple pack_text_array(nb::handle source) {
-  PyArrayObject* array = as_array(source);
-  if (!PyArray_Check(source.ptr()) || PyArray_TYPE(array) != NPY_VSTRING ||
-      PyArray_NDIM(array) != 1)
-    throw nb::type_error("expected a flat StringDType array");
+Packed packed_text(PyArrayObject* array) {
+  const auto allocator = lock_allocator(array);
+  const size_t count = PyArray_SIZE(array);
+  std::vector<npy_static_string> texts(count);
+  size_t size = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (NpyString_load(allocator.get(), slot(array, i), &texts[i]) < 0) throw std::bad_alloc();
+    size += texts[i].size;
+  }
   Packed packed;
-  {
-    const auto allocator = lock_allocator(array);
-    for (npy_intp i = 0; i < PyArray_SIZE(array); ++i) {
-      npy_static_string text{0, nullptr};
-      if (NpyString_load(allocator.get(), slot(array, i), &text) < 0) throw std::bad_alloc();
-      packed.push({text.buf, text.size});
+  packed.data.reserve(size);
+  packed.offsets.reserve(count + 1);
+  for (const auto [length, start] : texts) packed.push({start, length});
+  return packed;
+}
+
+// array[rows] = values. NumPy frees each old string as it comes to it and waits on memory every
+// time; asking for all of them first saves a third of an update.
+void put_text_rows(nb::handle target, Integers rows, nb::handle source) {
+  PyArrayObject *array = text_array(target), *values = text_array(source);
+  const size_t length = PyArray_NDIM(array) ? PyArray_DIM(array, 0) : 0;
+  const size_t width = length ? PyArray_SIZE(array) / length : 0;
+  const bool outside = std::ranges::any_of(rows.span(), [=](size_t row) { return row >= length; });
+  if (outside || size_t(PyArray_SIZE(values)) != rows.span().size() * width)
+    throw nb::index_error("the rows or the values do not fit the array");
+  const Packed texts = packed_text(values);
+  const auto allocator = lock_allocator(array);
+  for (const size_t row : rows.span()) PREFETCH(slot(array, row * width));
+  for (const size_t row : rows.span()) {
+    for (size_t i = row * width; i < (row + 1) * width; ++i) {
+      npy_static_string old{0, nullptr};
+      NpyString_load(allocator.get(), slot(array, i), &old);
+      PREFETCH(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(old.buf) - 8));
     }
   }
-  return to_numpy(packed);
+  size_t next = 0;
+  for (const size_t row : rows.span())
+    for (size_t i = row * width; i < (row + 1) * width; ++i)
+      store(allocator.get(), slot(array, i), texts[next++]);
 }
 
 nb::tuple pack_objects(nb::iterable objects, bool text) {
@@ -93,7 +129,11 @@ void bind_strings(nb::module_& module) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   module.def("to_text_array", to_text_array);
   module.def("to_bytes_array", to_bytes_array);
-  module.def("pack_text_array", pack_text_array);
+  module.def("pack_text_array", [](nb::handle array) {
+    Packed packed = packed_text(text_array(array));
+    return to_numpy(packed);
+  });
+  module.def("put_text_rows", put_text_rows);
   module.def("pack_objects", pack_objects);
 }
 

@@ -8,12 +8,11 @@
 namespace feedline {
 namespace {
 
-// Winning the GIL back from another thread takes longer than a kernel needs for a few strings.
 template <class Kernel>
 auto on_strings(Data data, Integers offsets, Kernel kernel) {
   const Spans strings = Spans::packed(data.bytes(), offsets.span());
-  if (data.bytes().size() < 4096) return kernel(strings);
-  return without_gil([&] { return kernel(strings); });
+  const size_t size = strings.size() ? strings.ends.back() - strings.starts.front() : 0;
+  return sized(size, [&] { return kernel(strings); });
 }
 
 }  // namespace
@@ -36,9 +35,9 @@ void bind_text(nb::module_& module) {
              new (table) WordTable(Spans::packed(data.bytes(), offsets.span()));
            })
       .def("find", [](const WordTable& table, Data word) { return table.find(word.bytes()); })
-      .def("find_all", [](const WordTable& table, Data data, Integers offsets) {
-        auto positions =
-            on_strings(data, offsets, [&](const Spans& words) { return table.find_all(words); });
+      .def("find_all", [](const WordTable& table, Data data, Integers offsets, int64_t absent) {
+        auto positions = on_strings(
+            data, offsets, [&](const Spans& words) { return table.find_all(words, absent); });
         return to_numpy(positions);
       });
 }

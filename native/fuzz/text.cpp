@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
 
   const size_t known = words.size() / 2;
   const WordTable table({words.data, words.starts.first(known), words.ends.first(known)});
-  const Buffer<int64_t> found = table.find_all(words);
+  const Buffer<int64_t> found = table.find_all(words, WordTable::kAbsent);
   for (size_t i = 0; i < words.size(); ++i) {
     check(!words[i].empty() && found[i] == table.find(words[i]));
     check(found[i] < 0 ? i >= known : words[found[i]] == words[i]);

@@ -77,7 +77,7 @@ class Block:
         return self.with_data(map_leaves(lambda column: column.copy(), self.data))
 
     def compact(self) -> Block:
-        """These rows in buffers of their own. A slice of strings would pickle its whole array."""
+        """These rows in buffers of their own. A slice of strings would pickle all of its data."""
         return self.take(np.arange(len(self)))
 
     def with_data(self, data: Nest) -> Block:

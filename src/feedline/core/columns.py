@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any, Self, TypeAlias
 
@@ -17,6 +17,7 @@ from feedline import _native
 
 Array: TypeAlias = NDArray[Any]
 Index: TypeAlias = NDArray[np.int64]
+Packed: TypeAlias = tuple[NDArray[np.uint8], Index]  # strings as (data, offsets)
 Shape: TypeAlias = tuple[int, ...]
 
 TEXT, BYTES = np.dtypes.StringDType(), np.dtype(object)
@@ -135,21 +136,29 @@ class Numbers(Column):
 
 @dataclass(slots=True, eq=False)
 class Strings(Column):
-    flat: pa.Array  # large_string or large_binary, in row-major order; null where missing
+    """Arrow's layout for large strings, held in NumPy arrays, which are far cheaper to cut."""
+
+    data: NDArray[np.uint8]  # Text is taken on trust to be UTF-8.
+    offsets: Index  # of each cell in row-major order; they need not start at 0
+    is_text: bool
     length: int
     shape: Shape = ()
+    valid: NDArray[np.bool_] | None = None  # for each cell; a missing one is empty
 
     @classmethod
     def of(cls, array: pa.Array) -> Self:
-        return cls(array, len(array))
+        """Wraps a large_string or large_binary array without a copy."""
+        _, bounds, data = array.buffers()
+        count, text = len(array), array.type == pa.large_string()
+        offsets = np.frombuffer(bounds, np.int64, count + 1, 8 * array.offset) if count else [0]
+        valid = validity(array) if array.null_count else None
+        return cls(
+            np.frombuffer(data or b"", np.uint8), np.asarray(offsets), text, count, (), valid
+        )
 
     @classmethod
-    def from_buffers(cls, packed: tuple[Any, Index], text: bool, validity: Any = None) -> Self:
-        """Wraps (data, offsets) without a copy. Text is taken on trust to be UTF-8."""
-        data, offsets = packed
-        buffers = [None if b is None else pa.py_buffer(b) for b in (validity, offsets, data)]
-        kind = pa.large_string() if text else pa.large_binary()
-        return cls.of(pa.Array.from_buffers(kind, len(offsets) - 1, buffers))
+    def from_buffers(cls, packed: Packed, text: bool) -> Self:
+        return cls(*packed, text, len(packed[1]) - 1)
 
     @classmethod
     def from_objects(cls, objects: Iterable[Any], text: bool = True) -> Self:
@@ -159,8 +168,15 @@ class Strings(Column):
         return self.length
 
     @property
-    def is_text(self) -> bool:
-        return bool(self.flat.type == pa.large_string())
+    def size(self) -> int:
+        """The number of cells."""
+        return len(self.offsets) - 1
+
+    @property
+    def flat(self) -> pa.Array:
+        """The cells as an Arrow array, without a copy."""
+        bitmap = None if self.valid is None else _bitmap(self.valid)
+        return arrow_strings(self.buffers(), self.is_text, bitmap)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -172,35 +188,39 @@ class Strings(Column):
 
     @property
     def nbytes(self) -> int:
-        offsets = self.buffers()[1]
-        return int(offsets[-1] - offsets[0]) + offsets.nbytes
+        return int(self.offsets.item(-1) - self.offsets.item(0)) + self.offsets.nbytes
 
-    def buffers(self) -> tuple[Any, Index]:
-        """(data, offsets), without a copy."""
-        _, offsets, data = self.flat.buffers()
-        if not len(self.flat):
-            return b"", np.zeros(1, np.int64)
-        view = np.frombuffer(offsets, np.int64, len(self.flat) + 1, 8 * self.flat.offset)
-        return b"" if data is None else data, view
+    def buffers(self) -> Packed:
+        return self.data, self.offsets
+
+    def used(self) -> NDArray[np.uint8]:
+        """The bytes of these cells alone."""
+        return self.data[self.offsets[0] : self.offsets[-1]]
+
+    def _with(self, packed: Packed, length: int, valid: NDArray[np.bool_] | None) -> Self:
+        return type(self)(*packed, self.is_text, length, self.shape, valid)
 
     def slice(self, start: int, stop: int) -> Self:
         width = math.prod(self.shape)
-        flat = self.flat.slice(start * width, (stop - start) * width)
-        return type(self)(flat, stop - start, self.shape)
+        valid = None if self.valid is None else self.valid[start * width : stop * width]
+        offsets = self.offsets[start * width : stop * width + 1]
+        return self._with((self.data, offsets), stop - start, valid)
 
     def take(self, index: Index) -> Self:
         width = math.prod(self.shape)
         cells = index if width == 1 else (index[:, None] * width + np.arange(width)).ravel()
-        return type(self)(self.flat.take(arrow_view(cells)), len(index), self.shape)
+        packed = _native.take_strings(*self.buffers(), np.ascontiguousarray(cells, np.int64))
+        return self._with(packed, len(index), None if self.valid is None else self.valid[cells])
 
     def copy(self) -> Self:
         return self  # Delivery builds new arrays.
 
     def reshape(self, length: int, shape: Shape) -> Self:
-        return type(self)(self.flat, length, shape)
+        return type(self)(self.data, self.offsets, self.is_text, length, shape, self.valid)
 
     def presence(self) -> NDArray[np.bool_]:
-        return validity(self.flat).reshape(self.length, *self.shape)
+        flags = np.ones(self.size, bool) if self.valid is None else self.valid
+        return flags.reshape(self.length, *self.shape)
 
     def stacked(self) -> Array:
         return next(self.stretches([0, self.length]))
@@ -208,10 +228,10 @@ class Strings(Column):
     def stretches(self, bounds: Iterable[int]) -> Iterator[Array]:
         """The stacked rows between each two bounds, made only when they are asked for."""
         convert = _native.to_text_array if self.is_text else _native.to_bytes_array
-        (data, offsets), width = self.buffers(), math.prod(self.shape)
+        width = math.prod(self.shape)
         for start, stop in pairwise(bounds):
-            flat = convert(data, offsets[start * width : stop * width + 1])
-            yield flat.reshape(stop - start, *self.shape)
+            flat = convert(self.data, self.offsets[start * width : stop * width + 1])
+            yield flat.reshape(stop - start, *self.shape) if self.shape else flat
 
     def rows(self) -> Iterable[Any]:
         step = max(1, STRINGS_AT_ONCE // max(math.prod(self.shape), 1))
@@ -221,11 +241,11 @@ class Strings(Column):
 Dense: TypeAlias = Numbers | Strings
 
 
-# PyArrow's own conversions import pandas where it is installed, which takes half a second.
-
-
 def arrow_view(values: Array, valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """A flat array of numbers or booleans as an Arrow array."""
+    """A flat array of numbers or booleans as an Arrow array.
+
+    PyArrow's own conversions import pandas where it is installed, which takes half a second.
+    """
     data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     buffers = [None if valid is None else _bitmap(valid), data]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
@@ -244,15 +264,18 @@ def validity(array: pa.Array) -> NDArray[np.bool_]:
     return _bits(array.buffers()[0], array) if array.null_count else np.ones(len(array), bool)
 
 
+def arrow_strings(packed: Packed, text: bool, bitmap: Any = None) -> pa.Array:
+    data, offsets = packed
+    buffers = [None if b is None else pa.py_buffer(b) for b in (bitmap, offsets, data)]
+    kind = pa.large_string() if text else pa.large_binary()
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+
+
 def with_validity(strings: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
-    """A large string or binary array, null where `valid` is false."""
+    """A large string or binary array, null and empty where `valid` is false."""
     if valid.all():
         return strings
-    column = Strings.of(strings)
-    masked = Strings.from_buffers(
-        column.buffers(), column.is_text, np.packbits(valid, bitorder="little")
-    )
-    return masked.flat.take(arrow_view(np.arange(len(valid))))  # This empties the null cells.
+    return replace(Strings.of(strings), valid=valid).flat.take(arrow_view(np.arange(len(valid))))
 
 
 def _bitmap(flags: Array) -> pa.Buffer:
@@ -263,6 +286,11 @@ def _bits(bitmap: pa.Buffer, array: pa.Array) -> NDArray[np.bool_]:
     skipped, first = divmod(array.offset, 8)
     packed = np.frombuffer(bitmap, np.uint8)[skipped:]
     return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(bool)
+
+
+def raw_bytes(array: Array) -> NDArray[np.uint8]:
+    """An array of numbers as a kernel takes it."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def type_name(dtype: np.dtype[Any]) -> str:

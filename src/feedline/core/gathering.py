@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline import _native
 from feedline.core.block import START, Block, Cursor, Json, Keys
-from feedline.core.columns import Column, Index, Numbers, Strings
-from feedline.core.lists import concat
+from feedline.core.columns import Column, Index, Numbers, Strings, raw_bytes
+from feedline.core.lists import Lists, concat
 from feedline.core.structure import Nest, map_leaves
 
 _ROWS_PER_PART = 2048  # Moving this many costs about as much as the Python spent on one part.
@@ -56,7 +58,7 @@ class Woven(Block):
         return self._moved
 
     @property
-    def data(self) -> Nest:  # type: ignore[override]
+    def data(self) -> Nest:
         return self._block().data
 
     @property
@@ -75,7 +77,7 @@ class Woven(Block):
         return self.parts[0].nbytes * len(self) // len(self.parts[0])
 
     def slice(self, start: int, stop: int | None = None) -> Block:
-        """Each woven slice goes through all parts, so after a few it is cheaper to move the rows."""
+        """Each woven slice goes through all parts, so after a few, moving the rows is cheaper."""
         rows, self._cuts = len(range(len(self))[start:stop]), self._cuts - 1
         if self._moved or self._cuts < 0 or rows in (0, len(self)):
             return super().slice(start, stop)
@@ -107,7 +109,7 @@ class Gatherer:
             *((p.data, p.origins, () if p.keys is None else Numbers(p.keys)) for p in parts),
         )
         self._models = [columns[0] for columns in fields]
-        self._plain = {n: view for n, columns in enumerate(fields) if (view := _buffers(columns))}
+        self._plain = {n: views for n, columns in enumerate(fields) if (views := _views(columns))}
         self._joined: dict[int, Column] = {}
         if len(self._plain) < len(fields):
             self._join({n: columns for n, columns in enumerate(fields) if n not in self._plain})
@@ -126,8 +128,12 @@ class Gatherer:
             self._joined[number] = concat(*(c.slice(*rows) for c, rows in zip(columns, used)))
 
     def take(self, index: Index) -> Block:
-        results = _native.gather(list(self._plain.values()), index, self._weaves)
-        taken = {n: _like(self._models[n], got, len(index)) for n, got in zip(self._plain, results)}
+        views = [view for own in self._plain.values() for view in own]
+        results = iter(_native.gather(views, index, self._weaves))
+        taken = {
+            number: _like(self._models[number], len(index), *islice(results, len(own)))
+            for number, own in self._plain.items()
+        }
         if self._joined:
             positions = self._positions[index]
             taken |= {number: column.take(positions) for number, column in self._joined.items()}
@@ -135,31 +141,29 @@ class Gatherer:
         return Block(data, origins, START, keys.values if keys else None)
 
 
-def _buffers(parts: Sequence[Any]) -> tuple[int | None, list[Any]] | None:
-    """The kernel's view of parts that have one type, a fixed shape and no missing values."""
+def _views(parts: Sequence[Any]) -> list[tuple[int | None, list[Any]]]:
+    """What the kernel needs of parts with one type and shape: their values, then any validity."""
     first = parts[0]
-    if isinstance(first, Numbers):
-        form = first.values.dtype, first.shape, first.as_float
-        if first.values.dtype.kind not in "Mm" and all(
-            isinstance(part, Numbers)
-            and part.valid is None
-            and (part.values.dtype, part.shape, part.as_float) == form
-            and part.values.flags.c_contiguous
-            for part in parts
-        ):
-            return first.values[:1].nbytes, [part.values for part in parts]
-    elif all(
-        isinstance(part, Strings)
-        and not (part.shape or part.flat.null_count)
-        and part.flat.type == first.flat.type
-        for part in parts
-    ):
-        return None, [part.buffers() for part in parts]
-    return None
+    if len(set(map(type, parts))) > 1 or isinstance(first, Lists):
+        return []
+    views: list[tuple[int | None, list[Any]]]
+    if isinstance(first, Strings):
+        if any(part.shape or part.is_text != first.is_text for part in parts):
+            return []
+        views = [(None, [part.buffers() for part in parts])]
+    else:
+        if len({(part.values.dtype, part.shape, part.as_float) for part in parts}) > 1:
+            return []
+        views = [(first.values[:1].nbytes, [raw_bytes(part.values) for part in parts])]
+    if any(part.valid is not None for part in parts):
+        views.append((math.prod(first.shape), [raw_bytes(p.presence()) for p in parts]))
+    return views
 
 
-def _like(column: Any, result: Any, rows: int) -> Column:
+def _like(column: Any, rows: int, values: Any, valid: Any = None) -> Column:
+    if valid is not None:
+        valid = valid.view(bool).reshape(rows, *column.shape)
     if isinstance(column, Strings):
-        return Strings.from_buffers(result, column.is_text)
-    values = result.view(column.values.dtype).reshape(rows, *column.shape)
-    return Numbers(values, None, column.as_float)
+        return Strings(values[0], values[1], column.is_text, rows, (), valid)
+    values = values.view(column.values.dtype).reshape(rows, *column.shape)
+    return Numbers(values, valid, column.as_float)

@@ -8,8 +8,8 @@ from itertools import chain, pairwise
 from typing import Any, Self, cast
 
 import numpy as np
-import pyarrow as pa
 
+from feedline import _native
 from feedline.core.columns import (
     STRINGS_AT_ONCE,
     Array,
@@ -100,9 +100,12 @@ class Lists(Column):
             )
         ]
 
-    def _string_rows(self, strings: Strings) -> Iterator[list[Array]]:
+    def _string_rows(self, strings: Strings) -> Iterator[Iterable[Array]]:
         bounds = self.offsets.tolist()
-        step = max(1, STRINGS_AT_ONCE * len(self) // max(len(strings.flat), 1))
+        step = STRINGS_AT_ONCE * len(self) // max(strings.size, 1)
+        if step <= 1:
+            yield strings.stretches(bounds)
+            return
         groups = [bounds[first : first + step + 1] for first in range(0, len(self), step)]
         for group, values in zip(groups, strings.stretches([0, *(g[-1] for g in groups)])):
             yield [values[start - group[0] : stop - group[0]] for start, stop in pairwise(group)]
@@ -185,10 +188,7 @@ def concat(*columns: Column) -> Column:
         if all(part.rank for part in parts):
             return _concat_lists([as_lists(part) for part in parts])
     elif all(part.dtype == first.dtype for part in parts):
-        if isinstance(first, Numbers):
-            return _concat_numbers(parts)
-        flat = pa.concat_arrays([part.flat for part in parts])
-        return Strings(flat, sum(map(len, parts)), first.shape)
+        return _concat_numbers(parts) if isinstance(first, Numbers) else _concat_strings(parts)
     kinds = " and ".join(dict.fromkeys(map(describe_type, parts)))
     raise TypeError(f"a field must keep one type, but its rows are {kinds}")
 
@@ -197,6 +197,14 @@ def _concat_lists(parts: Sequence[Lists]) -> Lists:
     offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
     child = concat(*(part.child for part in parts))
     return Lists(offsets, child, any(part.ragged for part in parts))
+
+
+def _concat_strings(parts: Sequence[Strings]) -> Strings:
+    packed = _native.join_strings([part.buffers() for part in parts])
+    joined = Strings(*packed, parts[0].is_text, sum(map(len, parts)), parts[0].shape)
+    if any(part.valid is not None for part in parts):
+        joined.valid = np.concatenate([part.presence().ravel() for part in parts])
+    return joined
 
 
 def _concat_numbers(parts: Sequence[Numbers]) -> Numbers:

@@ -41,7 +41,7 @@ def shuffle_windows(
     blocks = feed.pieces(window)
     held, more = _fill(run, blocks, lambda block: block)
     if more:
-        return _spilled(run, _keyed(_emptying(held, blocks), seed_of(number)), 0)
+        return sort_by_key(run, _keyed(_emptying(held, blocks), seed_of(number)))
     extra = min(feed.at_hand // window, _MOST_WINDOWS)
     held += feed.pieces(extra * window)
     seeds = [seed_of(number + later) for later in range(1 + extra)]
@@ -61,7 +61,7 @@ def _keyed(blocks: Iterator[Block], seed: int) -> Iterator[Keyed]:
         position += len(block)
 
 
-def _spilled(run: Run, parts: Iterator[Keyed], level: int) -> Iterator[Picking]:
+def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Picking]:
     """All rows in the order of their keys, which are distinct and share `level` leading digits."""
     held, more = _fill(run, parts, itemgetter(1))
     if not more or _BITS * (level + 1) > 64:
@@ -80,7 +80,7 @@ def _spilled(run: Run, parts: Iterator[Keyed], level: int) -> Iterator[Picking]:
             finally:
                 writing.result()
         for offsets in places:
-            yield from _spilled(run, (_load(file, offset) for offset in offsets), level + 1)
+            yield from sort_by_key(run, (_load(file, offset) for offset in offsets), level + 1)
 
 
 def _fill(

@@ -39,7 +39,7 @@ def to_column(values: Any) -> Column:
             return Numbers(values.filled(filler).copy(), ~values.mask)
         return Numbers(array.astype(array.dtype.newbyteorder("="), order="C"))
     if array.dtype.kind == "T":
-        flat: Column = Strings.from_buffers(_native.pack_text_array(array.reshape(-1)), text=True)
+        flat: Column = Strings.from_buffers(_native.pack_text_array(array.ravel()), text=True)
     elif array.dtype.kind in "US" or (array.dtype.kind == "O" and not array.size):
         flat = Strings.from_objects(array.ravel().tolist(), text=array.dtype.kind == "U")
     elif array.dtype.kind == "O":

@@ -115,15 +115,8 @@ def _dump(block: Block) -> memoryview:
         if isinstance(nest, Lists):
             return ["lists", kept(nest.offsets), describe(nest.child), nest.ragged]
         if isinstance(nest, Strings):
-            data, offsets = nest.buffers()
-            used = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
-            return [
-                "strings",
-                kept(used),
-                kept(offsets - offsets[0]),
-                kept(nest.presence()),
-                nest.is_text,
-            ]
+            parts = nest.used(), nest.offsets - nest.offsets[0], nest.presence()
+            return ["strings", *map(kept, parts), nest.is_text]
         if type(nest) is tuple:
             return ["tuple", *map(describe, nest)]
         if isinstance(nest, dict) and all(isinstance(key, str | int) for key in nest):
@@ -156,10 +149,8 @@ def _load(payload: bytes) -> Block:
             return Lists(arrays[parts[0]], build(*parts[1]), parts[2])
         if kind == "strings":
             text, offsets, present = (arrays[part] for part in parts[:3])
-            strings = Strings.from_buffers(
-                (text, offsets), parts[3], np.packbits(present, bitorder="little")
-            )
-            return strings.reshape(len(present), present.shape[1:])
+            valid = None if present.all() else present.ravel()
+            return Strings(text, offsets, parts[3], len(present), present.shape[1:], valid)
         if kind == "tuple":
             return tuple(build(*part) for part in parts)
         return {key: build(*part) for key, part in parts}

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.core.arrow import columns_of, gapped_integers
 from feedline.core.columns import Dense, Numbers, Strings
@@ -18,7 +17,14 @@ from feedline.core.values import to_column
 def blank(like: Dense, count: int) -> Dense:
     """`count` missing scalars of a column's type."""
     if isinstance(like, Strings):
-        return Strings.of(pa.nulls(count, like.flat.type))
+        return Strings(
+            like.data[:0],
+            np.zeros(count + 1, np.int64),
+            like.is_text,
+            count,
+            (),
+            np.zeros(count, bool),
+        )
     dtype = like.values.dtype
     values = np.full(count, np.nan if dtype.kind == "f" else 0, dtype)
     return Numbers(values, np.zeros(count, bool), like.as_float)

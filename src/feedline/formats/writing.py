@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.core.block import Block, join
 from feedline.core.columns import Column, Index, Strings
@@ -65,7 +64,7 @@ def bytes_as_text(run: Run, block: Block) -> Block:
     columns, faults = dict(block.data), []
     for name, column in columns.items():
         if isinstance(leaf := leaf_of(column), Strings) and not leaf.is_text:
-            text = replace(leaf, flat=leaf.flat.view(pa.large_string()))
+            text = replace(leaf, is_text=True)
             columns[name] = with_leaf(column, text)
             for cell in invalid_utf8(text.flat)[:1]:
                 row = int(flatten(column)[0].searchsorted(cell, "right")) - 1

@@ -5,6 +5,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from feedline import _native
 from feedline.core.block import Block
 from feedline.core.columns import (
     Array,
@@ -12,9 +13,9 @@ from feedline.core.columns import (
     Dense,
     Index,
     Numbers,
-    Strings,
     expand_ranges,
     offsets_of,
+    raw_bytes,
 )
 from feedline.core.lists import Lists, as_lists, concat
 from feedline.core.ragged import fill_value
@@ -168,25 +169,21 @@ def pad(
         slots, column = slots * widths, lists.child
         bounds, starts = lists.offsets[bounds], lists.offsets[starts]
 
-    result = _scatter(cast(Dense, column), _covered(*runs, int(slots.sum())), fill)
+    result = _padded(cast(Dense, column), *runs, int(slots.sum()), fill)
     for offsets in reversed(levels):
         result = Lists(offsets, result)
     return result, too_long
 
 
-def _covered(starts: Index, offsets: Index, size: int) -> Array:
-    """A mask of rising runs. NumPy copies whole runs through a mask, and single items by index."""
-    edges = np.column_stack([starts, starts + np.diff(offsets)]).ravel()
-    return np.repeat(np.arange(len(edges) + 1) % 2 == 1, np.diff(edges, prepend=0, append=size))
+def _padded(values: Dense, starts: Index, offsets: Index, size: int, fill: Any) -> Column:
+    """`size` rows, with values[offsets[i]:offsets[i + 1]] from starts[i] on and `fill` between."""
 
+    def spread_out(array: Array, filler: Array) -> Array:
+        rows = _native.pad_runs(raw_bytes(array), raw_bytes(filler), starts, offsets, size)
+        return rows.view(array.dtype).reshape(size, *array.shape[1:])
 
-def _scatter(values: Dense, places: Array, fill: Any) -> Column:
-    filler, size = fill_value(fill, values.dtype), len(places)
-    if isinstance(values, Strings) or values.valid is not None or values.as_float:
-        index = np.full(size, len(values))
-        index[places] = np.arange(len(values))
-        extra = to_column(np.broadcast_to(filler, (1, *values.shape)))
-        return concat(values, extra).take(index)
-    padded = np.full((size, *values.shape), filler)
-    padded[places] = values.values
-    return Numbers(padded)
+    filler = np.broadcast_to(fill_value(fill, values.dtype), (1, *values.shape))
+    if isinstance(values, Numbers) and values.valid is None and not values.as_float:
+        return Numbers(spread_out(values.values, filler))
+    index = spread_out(np.arange(len(values)), np.array([len(values)]))
+    return concat(values, to_column(filler)).take(index)

@@ -155,8 +155,8 @@ class _Fields:
 def _stack_strings(parts: list[Strings]) -> Strings:
     rows, cells, start = len(parts[0]), [], 0
     for part in parts:
-        cells.append(np.arange(start, start + len(part.flat)).reshape(rows, -1))
-        start += len(part.flat)
-    flat = cast(Strings, concat(*(Strings.of(part.flat) for part in parts)))
+        cells.append(np.arange(start, start + part.size).reshape(rows, -1))
+        start += part.size
+    flat = cast(Strings, concat(*(part.reshape(part.size, ()) for part in parts)))
     index = np.hstack(cells)
     return flat.take(index.ravel()).reshape(rows, index.shape[1:])

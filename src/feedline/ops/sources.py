@@ -106,8 +106,7 @@ def _bytes_of(column: Column) -> bytes:
     bounds, values = flatten(column)
     head = type_name(column.dtype).encode() + bounds.tobytes()
     if isinstance(values, Strings):
-        data, offsets = values.buffers()
-        return head + np.diff(offsets).tobytes() + bytes(data[offsets[0] : offsets[-1]])
+        return head + np.diff(values.offsets).tobytes() + values.used().tobytes()
     return head + values.values.tobytes()
 
 

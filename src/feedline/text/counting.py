@@ -64,7 +64,7 @@ def count_block(block: Block) -> Counts:
             )
         return Counts.of(Numbers(words.values.astype(np.int64)))
     counts = Counts.of(strings_of(words))
-    return counts.take(np.flatnonzero(np.diff(strings_of(counts.words).buffers()[1])))
+    return counts.take(np.flatnonzero(np.diff(strings_of(counts.words).offsets)))
 
 
 def merge(parts: Iterable[Counts]) -> Counts:

@@ -14,7 +14,7 @@ from feedline.core.errors import DataError, excerpt, one_of, whole
 from feedline.formats.csv.cells import CellType
 from feedline.formats.scanning import invalid_utf8
 from feedline.text.hashing import bucket_of, buckets_of, spelled
-from feedline.text.shapes import apply, as_text, encoded, on_strings
+from feedline.text.shapes import apply, as_text, encoded, on_strings, typed_like
 
 _WHITESPACE = " \t\n\v\f\r"
 
@@ -25,7 +25,7 @@ def lower(values: Any) -> Any:
         return values.lower()
 
     def kernel(strings: Strings) -> Strings:
-        lowered = Strings.of(pc.ascii_lower(as_text(strings)).view(strings.flat.type))
+        lowered = typed_like(strings, pc.ascii_lower(as_text(strings)))
         return _beyond_ascii(str.lower, lowered) if strings.is_text else lowered
 
     return on_strings(kernel, values)
@@ -48,7 +48,7 @@ def _beyond_ascii(change: Callable[[str], str], strings: Strings) -> Strings:
     if not foreign.true_count:
         return strings
     changed = Strings.from_objects(map(change, Strings.of(text.filter(foreign)).stacked()))
-    return Strings.of(pc.replace_with_mask(text, foreign, changed.flat).view(strings.flat.type))
+    return typed_like(strings, pc.replace_with_mask(text, foreign, changed.flat))
 
 
 def checked_utf8(strings: Strings) -> Strings:
@@ -68,7 +68,7 @@ def strip(values: Any) -> Any:
 
 
 def stripped(strings: Strings) -> Strings:
-    return Strings.of(pc.ascii_trim_whitespace(as_text(strings)).view(strings.flat.type))
+    return typed_like(strings, pc.ascii_trim_whitespace(as_text(strings)))
 
 
 def regex_replace(values: Any, pattern: str | bytes, rewrite: str | bytes) -> Any:

@@ -39,25 +39,26 @@ def on_strings(kernel: Callable[[Any], Column], value: Any, rank: int = 0) -> An
 def strings_of(column: Dense) -> Strings:
     """The column as users see it: a missing string is empty, and an empty list is text."""
     if isinstance(column, Strings):
-        if not column.flat.null_count:
-            return column
-        filled = Strings.from_buffers(column.buffers(), column.is_text)
-    elif column.values.size:
+        return column if column.valid is None else replace(column, valid=None)
+    if column.values.size:
         raise TypeError(f"expected text or bytes, not {type_name(column.dtype)}")
-    else:
-        filled = Strings.from_objects([])
-    return filled.reshape(len(column), column.shape)
+    return Strings.from_objects([]).reshape(len(column), column.shape)
 
 
 def as_text(strings: Strings) -> pa.Array:
     """For Arrow's ASCII kernels, which pass over other bytes but accept only the text type."""
-    return strings.flat.view(pa.large_string())
+    return replace(strings, is_text=True).flat
+
+
+def typed_like(strings: Strings, result: pa.Array) -> Strings:
+    """The way back from `as_text`."""
+    return replace(Strings.of(result), is_text=strings.is_text)
 
 
 def from_arrow_lists(lists: pa.Array, like: Strings) -> Lists:
     """The result of one of Arrow's splitting kernels, with the type of `like`."""
     offsets = numpy_view(lists.offsets, np.int32).astype(np.int64) if len(lists) else [0]
-    return Lists(np.asarray(offsets), Strings.of(lists.values.view(like.flat.type)), ragged=True)
+    return Lists(np.asarray(offsets), typed_like(like, lists.values), ragged=True)
 
 
 def encoded(literal: Any, name: str) -> bytes:

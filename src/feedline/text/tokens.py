@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline import _native
-from feedline.core.columns import Column, Index, Strings, arrow_view, expand_ranges, offsets_of
+from feedline.core.columns import (
+    TEXT,
+    Column,
+    Index,
+    Strings,
+    arrow_view,
+    expand_ranges,
+    offsets_of,
+)
 from feedline.core.errors import whole
 from feedline.core.lists import Lists, as_lists, flatten, leaf_of, with_leaf
 from feedline.core.ragged import Ragged
@@ -38,7 +46,7 @@ def split(values: Any, sep: str | bytes | None = None, maxsplit: int = -1) -> An
     cuts = whole("maxsplit", maxsplit, -1)
     if isinstance(values, str):
         parts = values.encode().split(separator or None, cuts)
-        return np.array([part.decode() for part in parts], np.dtypes.StringDType())
+        return np.array([part.decode() for part in parts], TEXT)
 
     def kernel(strings: Strings) -> Lists:
         if separator:
@@ -64,18 +72,17 @@ def split_at(strings: Strings, separator: str | bytes, cuts: int = -1) -> Lists:
 
 def not_empty(tokens: Lists) -> Lists:
     words = strings_of(leaf_of(tokens))
-    kept = np.flatnonzero(np.diff(words.buffers()[1]))
+    kept = np.flatnonzero(np.diff(words.offsets))
     return Lists(kept.searchsorted(tokens.offsets), words.take(kept), ragged=True)
 
 
 def chars(values: Any) -> Any:
     """The Unicode code points of each string, shaped as by `split`. Bytes are read as UTF-8."""
     if isinstance(values, str):
-        return np.array(list(values), np.dtypes.StringDType())
+        return np.array(list(values), TEXT)
 
     def kernel(strings: Strings) -> Lists:
-        data, offsets = checked_utf8(strings).buffers()
-        used = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+        used, offsets = checked_utf8(strings).used(), strings.offsets
         starts = np.flatnonzero(used & 0xC0 != 0x80)  # All bytes but those that continue one.
         characters = Strings.from_buffers((used, np.append(starts, len(used))), strings.is_text)
         return Lists(starts.searchsorted(offsets - offsets[0]), characters, ragged=True)
@@ -137,7 +144,9 @@ def _joined_by_item(parts: list[Column], glue: bytes) -> Any:
     arguments = [s.flat if part.rank else s.flat[0] for s, part in zip(flat, parts)]
     joined = pc.binary_join_element_wise(*arguments, literal_for(flat[0], glue)[0])
     leaf = leaf_of(model)
-    return as_lists(with_leaf(model, Strings(joined, len(leaf), leaf.shape))).child.stacked()
+    return as_lists(
+        with_leaf(model, Strings.of(joined).reshape(len(leaf), leaf.shape))
+    ).child.stacked()
 
 
 def _outline(column: Column) -> Index:

@@ -125,7 +125,7 @@ class Vocabulary:
         self._listed = cast(Dense, concat(words, *mask))
         buffers = spelled(self._listed).buffers()
         self._table = _native.WordTable(*buffers)
-        positions = self._table.find_all(*buffers)
+        positions = self._table.find_all(*buffers, -1)
         if (repeated := np.flatnonzero(positions != np.arange(len(positions)))).size:
             raise self._repetition(int(positions[repeated[0]]), int(repeated[0]), file)
 
@@ -215,7 +215,9 @@ class Vocabulary:
         mask = [] if rules.mask_token is None else [_word_like(ranked.words, rules.mask_token)]
         kept = ranked.counts >= whole("min_count", min_count, 1)
         taken = spelled(cast(Dense, concat(ranked.words.slice(0, 0), *first, *mask)))
-        kept &= _native.WordTable(*taken.buffers()).find_all(*spelled(ranked.words).buffers()) < 0
+        kept &= (
+            _native.WordTable(*taken.buffers()).find_all(*spelled(ranked.words).buffers(), -1) < 0
+        )
         words = concat(*first, ranked.words.take(np.flatnonzero(kept)))
         if not len(words):
             raise DataError(
@@ -262,7 +264,10 @@ class Vocabulary:
                 f"this vocabulary holds {type_name(self._words.dtype)}, and cannot look up "
                 f"{type_name(keys.dtype)}; convert the keys, or make it with their type"
             )
-        ids = self._table.find_all(*spelled(keys).buffers())
+        if not self._first_word and (self._default is not None or self._buckets == 1):
+            unknown_id = self._first_bucket if self._default is None else self._default
+            return Numbers(self._table.find_all(*spelled(keys).buffers(), unknown_id))
+        ids = self._table.find_all(*spelled(keys).buffers(), -1)
         unknown = np.flatnonzero(ids < 0)
         if self._first_word:
             ids += self._first_word

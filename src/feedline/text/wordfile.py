@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from feedline import _native
-from feedline.core.columns import BYTES, TEXT, Dense, Strings, numpy_view
+from feedline.core.columns import BYTES, TEXT, Dense, Strings, arrow_strings, numpy_view
 from feedline.core.errors import DataError, excerpt, printable, warn
 from feedline.core.lists import concat
 from feedline.core.options import current_options
@@ -68,7 +68,7 @@ def read_words(file: File, dtype: np.dtype[Any], encoding: str) -> Dense:
 
 def _matching(strings: Strings, pattern: str, reason: str) -> dict[int, str]:
     """`reason` at the first string that has a match, going by bytes."""
-    found = pc.match_substring_regex(Strings.from_buffers(strings.buffers(), False).flat, pattern)
+    found = pc.match_substring_regex(arrow_strings(strings.buffers(), text=False), pattern)
     return {int(numpy_view(found, bool).argmax()): reason} if found.true_count else {}
 
 
@@ -84,5 +84,5 @@ def write_words(words: Strings, path: Any, storage_options: StorageOptions) -> N
         )
     text = Strings.of(as_text(words))
     end, glue = (literal_for(text, literal)[0] for literal in (b"\n", b""))
-    data, offsets = Strings.of(pc.binary_join_element_wise(text.flat, end, glue)).buffers()
-    write_atomically(*store_for(path, storage_options), memoryview(data)[: offsets[-1]])
+    lines = Strings.of(pc.binary_join_element_wise(text.flat, end, glue))
+    write_atomically(*store_for(path, storage_options), lines.used().data)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from feedline import _native
 from feedline.core.columns import BYTES, TEXT, Array, Index, Shape, resolve_dtype, type_name
 from feedline.core.errors import excerpt
 from feedline.core.lists import leaf_of
@@ -79,9 +80,12 @@ class Variable:
             IndexError: An index is out of range.
         """
         slices, positions, shape = self._locate(_integers(indices))
-        values = self._fitted(updates, shape).reshape(len(positions), *slices.shape[1:])
+        values = self._fitted(updates, shape)
         with self._lock:
-            slices[positions] = values
+            if values.dtype.kind == "T":
+                _native.put_text_rows(slices, positions, values.ravel())
+            else:
+                slices[positions] = values.reshape(len(positions), *slices.shape[1:])
         return self
 
     def scatter_update(self, indices: Any, updates: Any) -> Self:
@@ -90,30 +94,36 @@ class Variable:
 
     def _locate(self, indices: Index) -> tuple[Array, Index, Shape]:
         """A view with the indexed axes as one, the positions in it, and the shape they select."""
-        if indices.shape == (0,):
-            indices = indices.reshape(0, self._array.ndim)
-        if not indices.ndim or indices.shape[-1] > self._array.ndim:
+        array, given = self._array, indices.shape
+        if len(given) == 2 and given[1] == 1 and array.ndim:  # Whole rows, the usual case.
+            positions = indices.ravel()
+            listed = positions.tolist() if given[0] <= 64 else []
+            if listed and min(listed) >= 0 and max(listed) < len(array):
+                return array, positions, given[:1] + array.shape[1:]
+        if given == (0,):
+            indices = indices.reshape(0, array.ndim)
+        if not given or indices.shape[-1] > array.ndim:
             raise ValueError(
-                f"indices of shape {indices.shape} do not fit a variable of shape {self.shape}; "
+                f"indices of shape {given} do not fit a variable of shape {self.shape}; "
                 "their last axis is one position, so two rows are [[1], [2]], not [1, 2]"
             )
         depth = indices.shape[-1]
         outer, inner = self.shape[:depth], self.shape[depth:]
         rows = indices.reshape(math.prod(indices.shape[:-1]), depth)
+        positions = np.zeros(len(rows), np.int64)
         try:
-            positions: Any = (
-                np.ravel_multi_index(tuple(rows.T), outer)
-                if rows.size
-                else np.zeros(len(rows), int)
-            )
+            if rows.size:
+                positions = np.ravel_multi_index(tuple(rows.T), outer)
         except ValueError:
             bad = rows[((rows < 0) | (rows >= outer)).any(axis=1)][0].tolist()
             raise IndexError(f"index {bad} is outside a variable of shape {self.shape}") from None
-        return self._array.reshape(math.prod(outer), *inner), positions, indices.shape[:-1] + inner
+        return array.reshape(math.prod(outer), *inner), positions, indices.shape[:-1] + inner
 
     def _fitted(self, value: Any, shape: Shape) -> Array:
-        array = _converted(value, self.dtype)
-        if array.shape != shape and (array.shape != (0,) or 0 not in shape):
+        array = _converted(value, self._array.dtype)
+        if array.shape == shape:
+            return array
+        if array.shape != (0,) or 0 not in shape:
             raise ValueError(f"expected values of shape {shape}, not {array.shape}")
         return array.reshape(shape)
 

@@ -68,6 +68,6 @@ def _cells(header: dict[str, Any], payload: memoryview) -> Array:
         return np.frombuffer(payload, dtype).reshape(shape)
     cut = 8 * (math.prod(shape) + 1)
     offsets = np.frombuffer(payload[:cut], np.int64).copy()  # The copy is aligned.
-    strings = Strings.from_buffers((payload[cut:], offsets), dtype == TEXT)
+    strings = Strings.from_buffers((np.frombuffer(payload[cut:], np.uint8), offsets), dtype == TEXT)
     strings.flat.validate(full=True)
     return strings.stacked().reshape(shape)

@@ -147,7 +147,7 @@ def _zero_led(text: pa.Array) -> Any:
     """The cells that start with a zero and go on, like 007 and 0x10."""
     data, offsets = Strings.of(text).buffers()
     longer = np.flatnonzero((offsets[1:] - offsets[:-1] > 1) & validity(text))
-    return longer[np.frombuffer(data, np.uint8)[offsets[longer]] == ord("0")]
+    return longer[data[offsets[longer]] == ord("0")]
 
 
 def _text_of(cells: pa.Array, index: int) -> str:

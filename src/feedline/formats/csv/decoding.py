@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from feedline import _native
-from feedline.core.columns import Strings, resolve_dtype
+from feedline.core.columns import Strings, arrow_strings, resolve_dtype
 from feedline.core.errors import DataError, excerpt
 from feedline.core.values import to_column
 from feedline.formats.missing import filled
@@ -79,7 +79,7 @@ def _decode(
     positions = np.array(range(len(fields)) if chosen is None else chosen, np.int64)
     if len(positions) != len(fields) or (np.diff(positions, prepend=-1) <= 0).any():
         raise ValueError("select_cols must rise, and have one entry for each of record_defaults")
-    (data, offsets), rows = lines.buffers(), len(lines.flat)
+    (data, offsets), rows = lines.buffers(), lines.size
     text, nonempty, counts = _native.split_csv(data, offsets[:-1], offsets[1:], positions, *dialect)
     counts = counts * (np.diff(offsets) > 0)
     wrong = counts != len(fields) if chosen is None else counts <= positions[-1]
@@ -89,7 +89,7 @@ def _decode(
         else f"expected {positions[-1] + 1} fields and found {counts[row]}"
         for row in np.flatnonzero(wrong)[:1].tolist()
     }
-    cells, columns = Strings.from_buffers(text, True, nonempty).flat, []
+    cells, columns = arrow_strings(text, True, nonempty), []
     for number, (dtype, default, _) in enumerate(fields):
         kind = CellType(dtype, na_values=(na_value,) if na_value else (), markers=())
         values, bad = kind.convert(cells.slice(number * rows, rows))

@@ -11,7 +11,15 @@ import numpy as np
 from feedline import _native
 from feedline._native import Damage
 from feedline.core.block import Json
-from feedline.core.columns import TEXT, Index, Strings, resolve_dtype, type_name, validity
+from feedline.core.columns import (
+    TEXT,
+    Index,
+    Strings,
+    arrow_strings,
+    resolve_dtype,
+    type_name,
+    validity,
+)
 from feedline.core.errors import DataError, excerpt, whole
 from feedline.core.lists import concat
 from feedline.core.options import Options, current_options
@@ -205,7 +213,7 @@ class Csv(Scanned):
             f"{dialect.delimiter!r}, or pass on_error='skip' to leave such rows out"
             for row in np.flatnonzero(counts != len(names)).tolist()
         }
-        return Strings.from_buffers(text, True, nonempty).flat, faults
+        return arrow_strings(text, True, nonempty), faults
 
     def _infer(
         self,

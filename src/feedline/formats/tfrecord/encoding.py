@@ -88,10 +88,7 @@ class ExampleEncoder(Encoder):
             lists = as_lists(column)
             steps, column = lists.offsets, lists.child
         bounds, values = flatten(column)
-        missing = (
-            values.flat.null_count if isinstance(values, Strings) else values.valid is not None
-        )
-        if missing and steps is None and not isinstance(column, Lists):
+        if values.valid is not None and steps is None and not isinstance(column, Lists):
             present = values.presence().reshape(len(column), -1).any(axis=1)
         if isinstance(values, Strings):
             data, offsets = values.buffers()
