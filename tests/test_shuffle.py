@@ -109,3 +109,20 @@ def test_sampling_follows_weights_and_its_stopping_rule():
     stopped = order(fl.sample_from_datasets([ones, zeros], [3, 1], stop_on_empty_dataset=True))
     assert stopped.sum() == 3000 and abs(len(stopped) - 4000) < 150
     assert order(fl.sample_from_datasets([ones, zeros], [1, 0])).all()
+
+
+def test_a_part_can_be_split_again():
+    _, rest = fl.range(10_000).split([0.8, 0.2])
+    valid, test = map(elements, rest.split([0.5, 0.5]))
+    assert sorted(valid + test) == elements(rest)
+    assert 900 < len(valid) < 1100
+
+
+@pytest.mark.parametrize("group", [lambda ds: ds.batch(10), lambda ds: ds.window(5).map(sum)])
+def test_splitting_groups_that_each_epoch_makes_anew_warns(group):
+    rows = fl.range(100)
+    with pytest.warns(fl.FeedlineWarning, match="split first"):
+        _ = group(rows.shuffle()).split([0.5, 0.5])
+    for safe in group(rows).shuffle(), rows.shuffle().batch(10).unbatch():
+        part = safe.split([0.5, 0.5])[0]
+        assert sorted(elements(part, 0)) == sorted(elements(part, 1))

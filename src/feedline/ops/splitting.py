@@ -15,6 +15,7 @@ from feedline.core.origins import ROW_BITS, ROW_MASK, first_origins
 from feedline.core.plan import Op
 from feedline.core.random import derive
 from feedline.core.run import Run
+from feedline.ops.batching import Unbatch
 from feedline.ops.mapping import Keep
 
 
@@ -31,12 +32,13 @@ class Split(Keep):
     seed: int
 
     def verdicts(self, run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Any]]:
+        # A part that is split again needs lots of its own: the earlier ones all lie in its range.
+        earlier = sum(isinstance(op, Split) and op.seed == self.seed for op in self.input.walk())
+        purpose = f"split {earlier}" if earlier else "split"
         seeds = np.zeros(0, np.uint64)  # by source
         for block in blocks:
-            new = run.origins.identities[len(seeds) :]
-            seeds = np.append(
-                seeds, np.array([derive("split", self.seed, i) for i in new], np.uint64)
-            )
+            new = [derive(purpose, self.seed, i) for i in run.origins.identities[len(seeds) :]]
+            seeds = np.append(seeds, np.array(new, np.uint64))
             origins = first_origins(block)
             lots = _native.draw_lots(origins & ROW_MASK, seeds[origins >> ROW_BITS])
             yield block, (self.low <= lots) & (lots < self.high)
@@ -48,8 +50,22 @@ def split(plan: Op, fractions: Sequence[float], seed: int) -> list[Split]:
         raise ValueError(
             f"fractions must be shares that add up to 1, such as [0.8, 0.2], not {fractions}"
         )
+    if grouping := _regrouped(plan):
+        warn(
+            f"split after a shuffle and {grouping.name} does not hold rows out: each epoch groups "
+            "them anew, so they leak from one part into another; split first"
+        )
     bounds = [0.0, *shares.cumsum()[:-1].tolist(), 1.0]
     return [Split(plan, low, high, seed) for low, high in pairwise(bounds)]
+
+
+def _regrouped(plan: Op) -> Op | None:
+    """The operator that makes elements of several rows, and of other ones in each epoch."""
+    if plan.groups_rows and plan.reshuffles:
+        return plan
+    if isinstance(plan, Unbatch):
+        return None
+    return next(filter(None, map(_regrouped, plan.inputs)), None)
 
 
 _cuts: weakref.WeakKeyDictionary[Op, set[tuple[str, int]]] = weakref.WeakKeyDictionary()
