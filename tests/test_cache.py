@@ -1,5 +1,7 @@
 import os
+import sys
 import time
+import types
 
 import pytest
 from support import elements, everywhere
@@ -69,3 +71,32 @@ def test_a_damaged_file(tmp_path):
     path.write_bytes(data[:999] + b"?" + data[1000:])
     with pytest.raises(fl.DataError, match="cache is damaged"):
         list(dataset)
+
+
+def test_settings_that_run_together_are_told_apart(tmp_path):
+    assert len(elements(fl.range(1, 123).cache(tmp_path / "c"))) == 122
+    assert len(elements(fl.range(11, 23).cache(tmp_path / "c"))) == 12
+
+
+MODULE = """
+SCALE = {}
+def scaled(x): return x * {}
+class Step:
+    FACTOR = {}
+    def __call__(self, x): return self.apply(x)
+    def apply(self, x): return x * self.FACTOR * {}
+"""
+
+
+@pytest.mark.parametrize("edited", range(4))
+def test_an_edit_to_the_users_own_module_is_noticed(tmp_path, monkeypatch, edited):
+    def cached(*factors):
+        prep = types.ModuleType("prep")
+        monkeypatch.setitem(sys.modules, "prep", prep)
+        exec(MODULE.format(*factors), vars(prep))
+        dataset = fl.range(1, 2).map(lambda x: prep.scaled(x) * prep.SCALE).map(prep.Step())
+        return elements(dataset.cache(tmp_path / "c")), (tmp_path / "c.feedline-cache").stat()
+
+    _, first = cached(1, 1, 1, 1)
+    assert cached(1, 1, 1, 1)[1].st_mtime_ns == first.st_mtime_ns
+    assert cached(*(2 if place == edited else 1 for place in range(4)))[0] == [2]

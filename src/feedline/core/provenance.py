@@ -2,14 +2,16 @@
 
 import hashlib
 import pickle
+import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from feedline.core.plan import EpochCounter, Op, code_fingerprint
+from feedline.core.plan import EpochCounter, Op, code_fingerprint, plan_in
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -21,20 +23,39 @@ def provenance(plan: Op) -> str:
     """
     total = hashlib.blake2b(digest_size=16)
     for part in _parts(plan, {}):
-        total.update(part if isinstance(part, bytes) else ascii(part).encode())
+        data = part if isinstance(part, bytes) else ascii(part).encode()
+        total.update(len(data).to_bytes(8))
+        total.update(data)
     return total.hexdigest()
 
 
-def _parts(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
+def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[Any]:
+    """`seen` numbers the objects, and keeps them alive so that no id is used again."""
     if value is None or isinstance(value, str | bytes | int | float | slice):
-        yield value
-    elif isinstance(value, ModuleType | type):
+        yield from (type(value).__name__, value)
+    elif isinstance(value, ModuleType) or (isinstance(value, type) and not _is_users(value)):
         yield value.__name__
-    elif id(value) not in seen and not isinstance(value, EpochCounter):
-        seen[id(value)] = value
+    elif id(value) in seen:
+        yield from ("again", seen[id(value)][0])
+    elif not isinstance(value, EpochCounter):
+        seen[id(value)] = len(seen), value
         yield type(value).__name__
         for part in _members(value):
             yield from _parts(part, seen)
+        yield "end"
+
+
+def _is_users(value: Any) -> bool:
+    """Whether a module, class or function is the user's own, which may change between runs."""
+    name = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+    if isinstance(value, FunctionType):
+        file = value.__code__.co_filename
+    else:
+        module = value if isinstance(value, ModuleType) else sys.modules.get(name)
+        file = getattr(module, "__file__", None) or ""
+    package = name.partition(".")[0]
+    standard = not file and package in sys.stdlib_module_names
+    return not (standard or package == "feedline" or file.startswith(_LIBRARIES))
 
 
 def _members(value: Any) -> Iterator[Any]:
@@ -42,12 +63,19 @@ def _members(value: Any) -> Iterator[Any]:
         yield value.provenance()
     elif isinstance(value, FunctionType):
         yield from _function_members(value)
+    elif isinstance(value, type):
+        yield from (value.__qualname__, value.__bases__)
+        yield {name: part for name, part in vars(value).items() if _is_definition(name, part)}
     elif isinstance(value, MethodType):
         yield from (value.__func__, value.__self__)
+    elif isinstance(value, staticmethod | classmethod):
+        yield value.__func__
+    elif isinstance(value, property):
+        yield value.fget
     elif isinstance(value, partial):
         yield from (value.func, value.args, value.keywords)
-    elif isinstance(getattr(value, "_plan", None), Op):  # a dataset that a function refers to
-        yield value._plan
+    elif plan := plan_in(value):  # a dataset that a function refers to
+        yield plan
     elif isinstance(value, dict):
         yield from value.items()
     elif isinstance(value, list | tuple):
@@ -55,25 +83,37 @@ def _members(value: Any) -> Iterator[Any]:
     elif isinstance(value, set | frozenset):
         yield from sorted(value, key=repr)
     elif is_dataclass(value):
+        yield type(value)
         yield from (getattr(value, field.name) for field in fields(value))
     else:
-        yield getattr(type(value), "__call__", None) if callable(value) else None  # noqa: B004
+        yield from (type(value), getattr(value, "__dict__", {}).get("__wrapped__"))
         try:
             yield pickle.dumps(value, 4)
         except Exception:
             yield getattr(value, "__dict__", None)
 
 
+def _is_definition(name: str, part: Any) -> bool:
+    """A class's methods and constants, without what Python adds to it or notes on it."""
+    return isinstance(part, FunctionType) or not name.startswith(("__", "_abc_"))
+
+
 def _function_members(fn: FunctionType) -> Iterator[Any]:
     yield from (fn.__qualname__, code_fingerprint(fn), fn.__defaults__, fn.__kwdefaults__)
-    if fn.__code__.co_filename.startswith(_LIBRARIES) or str(fn.__module__).startswith("feedline."):
+    if not _is_users(fn):
+        yield getattr(fn, "__wrapped__", None)
         return
-    yield {name: fn.__globals__[name] for name in _names(fn.__code__) if name in fn.__globals__}
+    names = list(dict.fromkeys(_names(fn.__code__)))
+    used = [fn.__globals__[name] for name in names if name in fn.__globals__]
     for cell in fn.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # Not assigned yet.
-            yield None
+        with suppress(ValueError):  # Not assigned yet.
+            used.append(cell.cell_contents)
+    searched: set[ModuleType] = set()
+    for value in used:  # It grows by what the function may read from the user's own modules.
+        if isinstance(value, ModuleType) and value not in searched and _is_users(value):
+            searched.add(value)
+            used += [vars(value)[name] for name in names if name in vars(value)]
+        yield value
 
 
 def _names(code: CodeType) -> Iterator[str]:
