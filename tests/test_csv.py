@@ -334,3 +334,23 @@ def test_real_tables(shared_data, name, arguments, dialect):
         else:
             np.testing.assert_array_equal(values, [float(cell or "nan") for cell in cells])
     assert {values.dtype.kind for values in batch.values()} & {"i", "f"}
+
+
+def test_a_file_reads_the_same_after_one_with_its_header(save):
+    files = [
+        save("a,b,c\n" + row * 3, f"{n}.csv") for n, row in enumerate(["1,x,y\n", "1, x, y\n"])
+    ]
+    for order in files, files[::-1]:
+        assert elements(fl.read_csv(order)) == [{"a": 1, "b": "x", "c": "y"}] * 6
+
+
+def test_settings_follow_a_column_that_is_chosen_in_another_case(save):
+    settings = {"dtype": {"price": "float32"}, "na_values": {"price": -999}}
+    prices = fl.read_csv(save("price,n\n5,1\n-999,2\n"), columns=["Price"], **settings)
+    assert prices.element_spec["Price"].dtype == "float32"
+    assert elements(prices) == [{"Price": 5}, {"Price": None}]
+
+
+def test_files_with_no_rows_do_not_use_up_the_sample(save):
+    files = [save("a,b\n" + "1,2\n" * (n == 70), f"{n}.csv") for n in range(71)]
+    assert elements(fl.read_csv(files)) == [{"a": 1, "b": 2}]

@@ -189,3 +189,23 @@ def test_an_index_is_built_once_and_again_when_stale(tmp_path, monkeypatch):
     assert built == ["0.jsonl"] * 2
     (tmp_path / ".0.jsonl.index.json").write_text("{")
     assert len(source().distribute(0, 1)) == 44
+
+
+def test_shuffled_files_reshuffle_when_each_epoch_distributes_anew(save):
+    lines = fl.read_text([save(f"{n}\n", f"{n}.txt") for n in range(20)], shuffle_files=True)
+    assert len({tuple(lines.distribute(0, 2)) for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize("steps", range(1, 9))
+def test_all_states_restore_a_filtered_repeat_in_the_same_world(steps):
+    def build(rank):
+        kept = fl.range(40).filter(lambda n: n % 3 or n > 25)
+        return kept.repeat().distribute(rank, 2).batch(7).iterator()
+
+    iterators = [build(rank) for rank in range(2)]
+    for iterator in iterators:
+        list(islice(iterator, steps))
+    states = [iterator.state_dict() for iterator in iterators]
+    for rank, iterator in enumerate(iterators):
+        (restored := build(rank)).load_state_dict(states)
+        assert plain(list(islice(restored, 5))) == plain(list(islice(iterator, 5)))

@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import pickle
 import signal
@@ -13,7 +14,7 @@ from collections import namedtuple
 import numpy as np
 import psutil
 import pytest
-from support import SETTINGS, elements, everywhere, plain, until_error
+from support import SETTINGS, check_resume, elements, everywhere, plain, until_error
 
 import feedline as fl
 
@@ -327,3 +328,38 @@ import sys, feedline as fl
 list(fl.from_tensor_slices(["a"]).shuffle(2).batch(1))
 print({"tensorflow", "torch", "jax", "ray", "pandas", "fsspec", "rich"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_positions_count_in_the_first_element_wherever_a_pass_starts(save):
+    files = [save("x,y\n1,2\n1,2\n", "a.csv"), save("y,x\n2,1\n2,1\n2,1\n", "b.csv")]
+    lines = fl.from_tensor_slices(['{"x": 1, "y": 2}', *['{"y": 2, "x": 1}'] * 4])
+    for build in (
+        lambda: fl.read_csv(files[0]).concatenate(fl.read_csv(files[1])).as_tuple(),
+        lambda: fl.list_files(files).flat_map(fl.read_csv).as_tuple(0, 1),
+        lambda: lines.shuffle().map(json.loads).as_tuple(),
+    ):
+        assert [element for _, element in check_resume(build)] == [(1, 2)] * 5
+
+
+def test_repeat_ends_when_a_generator_is_used_up():
+    numbers = iter([1, 2])
+    assert list(fl.from_generator(lambda: numbers).repeat().take(5)) == [1, 2]
+
+
+def test_a_state_is_refused_for_a_generator_with_other_arguments():
+    train, test = (fl.from_generator(iter, args=[name]).iterator() for name in ("train", "test"))
+    with pytest.raises(ValueError, match="args"):
+        test.load_state_dict(train.state_dict())
+
+
+def test_options_reach_every_thread(save):
+    wide = fl.list_files(save("a,b,c\n1,2,3\n"))
+    counted = wide.map(lambda path: len(fl.read_csv(path).element_spec), 2)
+    for dataset in wide.flat_map(fl.read_csv).prefetch(), counted:
+        with fl.options(max_columns=2), pytest.raises(fl.DataError, match="max_columns"):
+            list(dataset)
+
+
+def test_a_ragged_of_narrow_strings_takes_a_longer_fill():
+    words = fl.Ragged(np.array(["a", "b", "c"]), [0, 1, 3])
+    assert words.to_dense("<pad>").tolist() == [["a", "<pad>"], ["b", "c"]]

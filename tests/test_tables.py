@@ -137,3 +137,23 @@ def test_numbers_that_python_writes_beyond_json(save):
         {"v": [None, 1], "t": "NaN"},
         {"v": [np.inf, -np.inf], "t": '" NaN'},
     ]
+
+
+@pytest.mark.parametrize("value", [[1, 2], ["007"]])
+def test_an_empty_first_list_does_not_decide_a_parquet_type(tmp_path, value):
+    rows = [{"v": []}, {"v": value}, {"v": []}]
+    paths = fl.from_generator(lambda: rows).write_parquet(tmp_path / "p", 2)
+    assert repr(elements(fl.read_parquet(paths, cycle_length=2))) == repr(rows)
+
+
+def test_narrower_floats_in_a_later_parquet_file_may_be_nan(tmp_path):
+    for name, dtype in ("a", "float64"), ("b", "float32"):
+        pq.write_table(pa.table({"v": np.array([1, np.nan], dtype)}), tmp_path / f"{name}.parquet")
+    assert elements(fl.read_parquet(tmp_path)) == [{"v": 1}, {"v": None}] * 2
+
+
+def test_json_dtype_yields_to_columns_and_gives_bytes(save):
+    path = save('{"a": "é", "b": 1, "c": NaN}\n{"a": "z", "b": 2, "c": 1}\n', "rows.jsonl")
+    for columns in ["a"], ["a", "c"]:
+        rows = elements(fl.read_jsonl(path, columns=columns, dtype={"a": bytes, "b": "float64"}))
+        assert (list(rows[0]), rows[0]["a"]) == (columns, "é".encode())

@@ -357,3 +357,14 @@ def test_real_files_have_tensorflows_values(tf, shared_data):
                     assert theirs in (flat(value), present(value)) or (
                         not theirs and not any(value)
                     ), (path, name)
+
+
+@pytest.mark.parametrize("value", [[1, 2], [b"a"]])
+def test_an_empty_list_has_no_type_to_clash_with(tmp_path, value):
+    rows = [{"n": 0, "v": []}, {"n": 1, "v": value}]
+    with fl.TFRecordWriter(single := tmp_path / "single.tfrecord") as writer:
+        for row in rows:
+            writer.write(fl.serialize_example(row))
+    features = {"n": fl.FixedLen([], int), "v": fl.VarLen(type(value[0]))}
+    for path in single, fl.from_generator(lambda: rows).write_tfrecord(tmp_path / "whole"):
+        assert elements(fl.read_tfrecord(path, features)) == rows

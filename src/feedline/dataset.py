@@ -232,8 +232,9 @@ class Dataset:
     def select(self, *names: str, **choices: Choice) -> Dataset:
         """Keeps, renames and stacks fields: `select("a", b="old", x=["c", "d"], z=slice(0, 8))`.
 
-        A field is chosen by name or position. A list or slice stacks its fields into a vector,
-        which is float32 if any of them is a float; an integer that would be rounded is an error.
+        A field is chosen by name, or by its position in the first element. A list or slice stacks
+        its fields into a vector, which is float32 if any of them is a float; an integer that would
+        be rounded is an error.
         """
         if (not names and not choices) or not all(isinstance(name, str) for name in names):
             raise TypeError("select takes names, as in select('a', 'b') or select(x=['a', 'b'])")
@@ -314,7 +315,8 @@ class Dataset:
         """Disjoint datasets with about these shares of the rows, which must add up to 1.
 
         A row's part depends only on the seed, its file's name and its row number. So it is the same
-        in every epoch and run, also after a shuffle.
+        in every epoch and run, also after a shuffle, provided that batching comes later. A part can
+        be split again.
         """
         return tuple(map(Dataset, splitting.split(self._plan, fractions, whole("seed", seed))))
 

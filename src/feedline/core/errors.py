@@ -4,7 +4,10 @@ import operator
 import os
 import sys
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+Name = TypeVar("Name")
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -78,6 +81,11 @@ def whole(name: str, value: Any, least: int | None = None) -> int:
     if least is not None and number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
+
+
+def name_list(names: str | Iterable[Name]) -> list[Name | str]:
+    """An argument that is one name or several."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def one_of(name: str, value: Any, *choices: Any) -> None:

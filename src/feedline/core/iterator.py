@@ -60,8 +60,7 @@ class DatasetIterator(_native.Handout):
         epochs = dict(zip(self._counters, self._epochs))
         run = self._run = Run.start(self._plan, epochs, options=self._options)
         run.shared.skipped = self._skipped
-        blocks = run.open(self._plan, self._position)
-        self._blocks: Iterator[Block] = run.settle(map(run.origins.deliverable, blocks))
+        self._blocks: Iterator[Block] = run.deliverable(run.open(self._plan, self._position))
 
     @property
     def _position(self) -> Cursor:

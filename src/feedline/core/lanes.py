@@ -28,6 +28,10 @@ class Divisible(Op):
         """The number of rows in each lane."""
         raise NotImplementedError
 
+    def lane_seed(self, run: Run) -> int | None:
+        """What orders the lanes in this pass, if the source itself shuffles."""
+        return None
+
     def read_spans(self, run: Run, spans: Iterable[Span]) -> Iterator[Block]:
         raise NotImplementedError
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from feedline.core.errors import whole
+from feedline.core.errors import DataError, whole
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -34,6 +34,14 @@ class Options:
     def block_bytes(self) -> int:
         return min(4 * MIB, self.largest_block)
 
+    def check_columns(self, count: int, file: str | None, line: int | None = None) -> None:
+        if count > self.max_columns:
+            reason = (
+                f"there are over {self.max_columns:,} columns; if the file is sound, raise the "
+                "limit with fl.options(max_columns=...)"
+            )
+            raise DataError(reason, file, line)
+
     def bytes_per_block(self, row_bytes: float) -> int:
         """Wide rows get larger blocks, because each column of each block costs a little Python."""
         return max(self.block_bytes, min(int(row_bytes * 8192), self.largest_block))
@@ -50,6 +58,11 @@ def current_options() -> Options:
     return _current.get() or Options()
 
 
+def adopt(given: Options) -> None:
+    """Makes these the options of a new thread."""
+    _current.set(given)
+
+
 @contextmanager
 def options(
     *,
@@ -63,7 +76,8 @@ def options(
 ) -> Iterator[None]:
     """Sets resources and limits for the iterations and writes that start inside the `with` block.
 
-    None of them changes which elements come, or their order.
+    None of them changes which elements come, or their order. A reader looks at its first rows, and
+    takes `max_nesting`, when it is called, so call it inside the block too.
 
     Args:
         threads: Worker threads. Default: one for each usable core.

@@ -3,13 +3,20 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
+
+from feedline.core.options import Options, adopt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _END: Any = object()
+
+
+def thread_pool(options: Options, threads: int, name: str) -> ThreadPoolExecutor:
+    """Threads on which `options` hold, as they do for the caller."""
+    return ThreadPoolExecutor(threads, name, adopt, (options,))
 
 
 def ordered_map(

@@ -44,6 +44,8 @@ class Op:
     transparent: ClassVar[bool] = False  # it changes neither elements nor cursors
     rereadable: ClassVar[bool] = True  # a look at its first elements cannot use them up
     count_follows_data: ClassVar[bool] = False  # equally long inputs can give unequal outputs
+    groups_rows: ClassVar[bool] = False  # each element is made of several of its input's
+    names_follow_data: ClassVar[bool] = False  # its dicts may list their keys in different orders
 
     @property
     def inputs(self) -> tuple[Op, ...]:
@@ -136,6 +138,12 @@ class RowWise(Unary):
 
     def cardinality(self) -> int:
         return self.input.cardinality()
+
+
+def plan_in(value: Any) -> Op | None:
+    """The plan of a `Dataset`, a class that operators do not import; None for anything else."""
+    plan = getattr(value, "_plan", None)
+    return plan if isinstance(plan, Op) else None
 
 
 def scaled(count: int, change: Callable[[int], int]) -> int:

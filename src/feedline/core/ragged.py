@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Array, Index, Strings, expand_ranges, offsets_of
+from feedline.core.columns import BYTES, TEXT, Array, Index, Strings, expand_ranges, offsets_of
 from feedline.core.scalars import scalar_dtype, stack_scalars
 
 
@@ -29,6 +29,8 @@ class Ragged:
         if not isinstance(values, Ragged | np.ndarray):
             flat = all(scalar_dtype(type(value)) is not None for value in values)
             values = stack_scalars(values, promote=True).stacked() if flat else np.asarray(values)
+        if isinstance(values, np.ndarray) and values.dtype.kind in "US":
+            values = values.astype(TEXT if values.dtype.kind == "U" else BYTES)
         bounds = np.asarray(offsets).astype(np.int64, casting="same_kind")
         sound = bounds.ndim == 1 and len(bounds) and (bounds[0], bounds[-1]) == (0, len(values))
         if not sound or (bounds[1:] < bounds[:-1]).any():
@@ -100,7 +102,7 @@ class Ragged:
 
 def fill_value(fill: Any, dtype: np.dtype[Any]) -> Array:
     """`fill` as an array of `dtype`, which must be able to hold it. None gives zero or empty."""
-    wanted = {"T": str, "U": str, "O": bytes}.get(dtype.kind)
+    wanted = {"T": str, "O": bytes}.get(dtype.kind)
     if wanted:
         if isinstance(fill, str) and wanted is bytes:
             fill = fill.encode()

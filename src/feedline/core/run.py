@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
@@ -18,12 +18,15 @@ from feedline.core.columns import Numbers
 from feedline.core.errors import DataError, warn
 from feedline.core.options import MIB, Options, current_options
 from feedline.core.origins import Origins
+from feedline.core.parallel import thread_pool
 from feedline.core.plan import EpochCounter, Op
 from feedline.core.random import derive
 from feedline.core.structure import Nest
 
 Item = TypeVar("Item")
 Observer = Callable[[Op, Iterator[Block]], Iterator[Block]]
+
+_ANNOUNCED = 3  # skipped records that get a warning of their own
 
 
 class Closed(BaseException):
@@ -36,19 +39,35 @@ class Skipped:
 
     count: int = 0
     errors: list[DataError] = field(default_factory=list)
+    quiet: bool = field(default=False, repr=False)  # if someone else knows the total, and warns
 
     def add(self, errors: Sequence[DataError]) -> None:
-        for error in errors[: max(0, 3 - self.count)]:
-            warn(f"skipped {error}")
+        for error in errors[: max(0, _ANNOUNCED - self.count)]:
+            self._warn(f"skipped {error}")
         self.count += len(errors)
         self.errors += errors[: 1000 - len(self.errors)]
+
+    def merge(self, other: Skipped) -> None:
+        self.add(other.errors)
+        self.count += other.count - len(other.errors)
+
+    def report(self) -> None:
+        if self.count > _ANNOUNCED:
+            self._warn(
+                f"skipped {self.count} bad records in all; "
+                "an iterator lists their places in .skipped.errors"
+            )
+
+    def _warn(self, message: str) -> None:
+        if not self.quiet:
+            warn(message)
 
 
 class Resources:
     """What all parts of a run share."""
 
-    def __init__(self, threads: int) -> None:
-        self.pool = ThreadPoolExecutor(threads, thread_name_prefix="feedline")
+    def __init__(self, options: Options) -> None:
+        self.pool = thread_pool(options, options.threads, "feedline")
         self.origins = Origins()
         self.skipped = Skipped()
         self.closed = False
@@ -75,11 +94,7 @@ class Resources:
         for closable in list(self._held):
             with suppress(ValueError):  # A generator that is stuck in user code cannot be closed.
                 closable.close()
-        if self.skipped.count > 3:
-            warn(
-                f"skipped {self.skipped.count} bad records in all; "
-                "an iterator lists their places in .skipped.errors"
-            )
+        self.skipped.report()
 
 
 @dataclass(frozen=True)
@@ -105,7 +120,7 @@ class Run:
         # until it has seen one larger allocation come and go. This one is never touched.
         np.empty(min(options.memory_limit // 32, 30 * MIB), np.uint8)
         keyed = any(op.needs_keys for op in plan.walk())
-        return cls(options, Resources(options.threads), epochs or {}, keyed=keyed, **given)
+        return cls(options, Resources(options), epochs or {}, keyed=keyed, **given)
 
     def __enter__(self) -> Self:
         return self
@@ -124,6 +139,10 @@ class Run:
 
     def settle(self, blocks: Iterator[Block]) -> Generator[Block, None, None]:
         return self.shared.hold(self._settled(blocks))
+
+    def deliverable(self, blocks: Iterable[Block]) -> Generator[Block, None, None]:
+        """The blocks, up to an error at the first value that users cannot be given."""
+        return self.settle(map(self.origins.deliverable, blocks))
 
     def _settled(self, blocks: Iterator[Block]) -> Generator[Block, None, None]:
         if isinstance(blocks, Generator):

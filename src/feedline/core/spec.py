@@ -11,6 +11,7 @@ from feedline.core.block import Block, Feed, join
 from feedline.core.columns import Column, type_name
 from feedline.core.errors import printable
 from feedline.core.lists import Lists, leaf_of
+from feedline.core.options import Options
 from feedline.core.plan import Op
 from feedline.core.run import Run
 from feedline.core.structure import Nest, map_leaves
@@ -27,13 +28,14 @@ class ArraySpec:
         return f"{type_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
 
-def _sample(plan: Op) -> Block | None:
-    """Up to 64 elements, and fewer where that would cost more than a few blocks."""
+def sample(plan: Op, count: int = 64, options: Options | None = None) -> Block | None:
+    """The first elements of epoch 0, and fewer where that would cost more than a few blocks."""
     blocks: list[Block] = []
     plan = plan.preview()
-    with Run.start(plan) as run:
+    with Run.start(plan, options=options) as run:
+        run.shared.skipped.quiet = True
         feed = Feed(run.open(plan))
-        while len(blocks) < 4 and (left := 64 - sum(map(len, blocks))):
+        while len(blocks) < 4 and (left := count - sum(map(len, blocks))):
             if (blocks and not feed.ready()) or (block := feed.read(left)) is None:
                 break
             blocks.append(block)
@@ -41,7 +43,7 @@ def _sample(plan: Op) -> Block | None:
 
 
 def element_spec(plan: Op) -> Nest:
-    if (block := _sample(plan)) is None:
+    if (block := sample(plan)) is None:
         raise ValueError("this dataset is empty, so its elements have no shape or type")
     return spec_of(block, any(op.pads_to_longest for op in plan.walk()))
 

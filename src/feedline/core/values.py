@@ -128,12 +128,12 @@ class OneType:
         self._first: Nest = None
 
     def check(self, data: Nest) -> Nest:
-        """Returns `data`, with its empty lists typed like the earlier ones."""
+        """Returns `data`, with keys ordered, and empty lists typed, like the earlier ones."""
         if self._first is None:
-            self._first = data
+            self._first = map_leaves(_sample, data)
         if optree.tree_structure(data) == optree.tree_structure(self._first):
             try:
-                data = map_leaves(_conform, data, self._first)
+                data = map_leaves(_conform, self._first, data)
             except TypeError:
                 pass
             else:
@@ -146,7 +146,7 @@ class OneType:
         )
 
 
-def _conform(column: Column, first: Column) -> Column:
+def _conform(first: Column, column: Column) -> Column:
     if column.rank == first.rank and column.dtype == first.dtype:
         return column
     if not len(leaf_of(first)):
@@ -157,4 +157,12 @@ def _conform(column: Column, first: Column) -> Column:
 
 
 def _example(first: Column, column: Column) -> Column:
-    return first if len(leaf_of(first)) else column
+    return first if len(leaf_of(first)) else _sample(column)
+
+
+def _sample(column: Column) -> Column:
+    """A column of this type that holds one value at most, and so keeps no block alive."""
+    if isinstance(column, Lists):
+        child = _sample(column.child)
+        return Lists(_ONE_ROW * len(child), child)
+    return column.take(np.arange(min(len(column), 1)))

@@ -161,10 +161,7 @@ class FileLanes:
             row = chunk.position.row
             if chunk.damaged and row + min(chunk.damaged) < wanted.stop:
                 raise self._format.errors(chunk, chunk.damaged)[0]
-            skipped = max(wanted.start - row, 0)
-            part = chunk.only(slice(skipped, wanted.stop - row))
-            part.position = chunk.position._replace(row=row + skipped)
-            yield part
+            yield chunk.between(wanted.start, wanted.stop)
             if row + len(chunk) >= wanted.stop:
                 return
         index = split_location(index_location(file.path))[1]

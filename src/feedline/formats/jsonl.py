@@ -13,7 +13,7 @@ from feedline import _native
 from feedline.core.arrow import to_table
 from feedline.core.block import Block, Json
 from feedline.core.columns import EXACT_IN_FLOAT64, Index, Numbers, resolve_dtype
-from feedline.core.errors import DataError, excerpt, printable
+from feedline.core.errors import DataError, excerpt, name_list, printable
 from feedline.core.lists import flatten
 from feedline.core.options import current_options
 from feedline.core.plan import summary
@@ -27,6 +27,7 @@ from feedline.formats.writing import Columns, Encoder, bytes_as_text
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"')
 _NON_FINITE = re.compile(rb"(%b)|\bNaN\b|-?\bInfinity\b" % _STRING.pattern)
+_STRINGS = {"T": pa.large_string(), "O": pa.large_binary()}
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 
 
@@ -43,7 +44,7 @@ class JsonLines(Lines):
     ) -> None:
         super().__init__(encoding)
         self._limits = current_options()
-        self._columns = [columns] if isinstance(columns, str) else columns
+        self._columns = None if columns is None else name_list(columns)
         sample = self.sample(files)
         kind: dict[str, Any] = {}
         for chunk in sample:
@@ -52,16 +53,13 @@ class JsonLines(Lines):
                     kind = _widened(kind, self._parse(chunk.record(row)))
                 except ValueError:
                     continue  # It is reported at its row.
-                if len(kind) > self._limits.max_columns:
-                    reason = (
-                        "there are too many keys; raise the limit with fl.options(max_columns=...)"
-                    )
-                    raise DataError(reason, chunk.file.path)
+                self._limits.check_columns(len(kind), chunk.file.path)
         types = {name: _arrow_type(kind.get(name)) for name in self._columns or kind}
         for name, wanted in (dtype or {}).items():
-            resolved = resolve_dtype(wanted)
-            leaf = pa.large_string() if resolved.kind in "TO" else pa.from_numpy_dtype(resolved)
-            types[name] = _arrow_type(kind.get(name), leaf)
+            if self._columns is None or name in self._columns:
+                resolved = resolve_dtype(wanted)
+                leaf = _STRINGS.get(resolved.kind) or pa.from_numpy_dtype(resolved)
+                types[name] = _arrow_type(kind.get(name), leaf)
         if unknown := [name for name in self._columns or () if name not in {*kind, *(dtype or ())}]:
             reason = f"the first rows have no key {unknown[0]!r}; if later ones do, give its dtype="
             raise DataError(reason, files[0].path)

@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedline.core.arrow import to_table
+from feedline.core.arrow import from_arrow, to_arrow, to_table
 from feedline.core.block import Block, Json
 from feedline.core.columns import Index, offsets_of
-from feedline.core.errors import DataError, excerpt, printable
+from feedline.core.errors import DataError, excerpt, name_list, printable
+from feedline.core.lists import flatten, leaf_of
 from feedline.core.options import MIB, Options, current_options
 from feedline.core.plan import summary
 from feedline.core.run import Run
-from feedline.core.structure import Nest
+from feedline.core.structure import Nest, leaves
 from feedline.formats.missing import Gaps
 from feedline.formats.scanning import Chunk, Faults, Format, Layout, Position
 from feedline.formats.storage import File, Output
@@ -84,19 +85,13 @@ class Parquet(Format):
             except DataError:
                 if not recover or file is files[-1]:
                     raise
-        names = (
-            schema.names if columns is None else [columns] if isinstance(columns, str) else columns
-        )
+        names = schema.names if columns is None else name_list(columns)
         if unknown := [name for name in names if name not in schema.names]:
             reason = (
                 f"columns names {unknown[0]!r}, but the columns are {excerpt(schema.names, 400)}"
             )
             raise DataError(reason, file.path)
-        if len(names) > current_options().max_columns:
-            reason = (
-                f"there are {len(names):,} columns; to allow it, see fl.options(max_columns=...)"
-            )
-            raise DataError(reason, file.path)
+        current_options().check_columns(len(names), file.path)
         self.schema = pa.schema([schema.field(name).with_nullable(True) for name in names])
         sample = [self._table(chunk) for chunk in self.sample(files) if len(chunk)]
         self._gaps = Gaps.of(pa.Table.from_batches(sample, self.schema), defaults)
@@ -167,7 +162,7 @@ class Parquet(Format):
                 cast = array.cast(field.type)
                 if array.type != field.type and array.null_count < len(array):
                     textual = [str(kind).endswith("string") for kind in (array.type, field.type)]
-                    if textual[0] != textual[1] or not cast.cast(array.type).equals(array):
+                    if textual[0] != textual[1] or not _same(cast.cast(array.type), array):
                         raise pa.ArrowInvalid
             except pa.ArrowException:
                 reason = (
@@ -182,16 +177,31 @@ class Parquet(Format):
         return self._gaps.columns(self._table(chunk)), {}
 
 
+def _same(one: pa.Array, other: pa.Array) -> bool:
+    """`equals`, but with NaN equal to itself, at any depth."""
+    if one.equals(other):
+        return True
+    ours, theirs = ([flatten(c)[1] for c in leaves(from_arrow(array))] for array in (one, other))
+    return all(
+        np.array_equal(a.stacked(), b.stacked(), equal_nan=a.dtype.kind == "f")
+        for a, b in zip(ours, theirs)
+    )
+
+
 class ParquetEncoder(Encoder):
     extension = ".parquet"
     compressions = (None, "snappy", "zstd", "gzip")
 
     def __init__(self) -> None:
         self.schema = pa.schema([])
+        self._types: dict[str, pa.DataType] = {}
+        self._settled: set[str] = set()  # Lists that have all been empty say nothing of their type.
 
     def prepare(self, run: Run, block: Block) -> Block:
-        if not self.schema:
-            self.schema = to_table(block.slice(0, 1).data).schema
+        if unsettled := [name for name in block.data if name not in self._settled]:
+            self._types |= {name: to_arrow(block.data[name].slice(0, 1)).type for name in unsettled}
+            self._settled |= {name for name in unsettled if len(leaf_of(block.data[name]))}
+            self.schema = pa.schema(self._types)
         return block
 
     def sink(self, output: Output, compression: str | None) -> Sink:
@@ -206,30 +216,46 @@ class _ParquetSink(Sink):
         self._writer: pq.ParquetWriter | None = None
 
     def write(self, columns: Columns) -> None:
-        schema = self._encoder.schema
-        self._pending.append(to_table({name: columns[name] for name in schema.names}).cast(schema))
-        table = pa.concat_tables(self._pending)
+        self._pending.append(to_table(columns))
+        table = self._table()
         rows = (
             len(table) if table.nbytes > _GROUP_BYTES else len(table) // _GROUP_ROWS * _GROUP_ROWS
         )
         if rows:
             self._pending = [table.slice(rows)]
-            self._started().write_table(table.slice(0, rows).combine_chunks(), _GROUP_ROWS)
+            self._started(table.schema).write_table(
+                table.slice(0, rows).combine_chunks(), _GROUP_ROWS
+            )
             self._output.write(self._bytes.drain())
 
-    def _started(self) -> pq.ParquetWriter:
+    def _table(self) -> pa.Table:
+        """The pending rows, with the types known by now."""
+        schema = self._encoder.schema
+        if self._writer and (late := [f.name for f in schema if f not in self._writer.schema]):
+            raise ValueError(
+                f"{excerpt(late[0])} was empty in all the first rows, so its type came too late; "
+                "give empty values a type, as in np.array([], 'int64')"
+            )
+        self._pending = [
+            table if table.schema == schema else table.select(schema.names).cast(schema)
+            for table in self._pending
+        ]
+        return pa.concat_tables(self._pending or [schema.empty_table()])
+
+    def _started(self, schema: pa.Schema) -> pq.ParquetWriter:
         self._writer = self._writer or pq.ParquetWriter(
             self._bytes,
-            self._encoder.schema,
+            schema,
             compression=self._compression or "none",
             write_page_checksum=True,
         )
         return self._writer
 
     def finish(self) -> None:
-        with self._started() as writer:
-            if sum(map(len, self._pending)):
-                writer.write_table(pa.concat_tables(self._pending).combine_chunks())
+        table = self._table()
+        with self._started(table.schema) as writer:
+            if len(table):
+                writer.write_table(table.combine_chunks())
         self._output.write(self._bytes.drain())
         self._output.finish()
 

@@ -68,6 +68,15 @@ class Chunk:
             self.file, self.position, self.layout, self.data, self.starts[rows], self.ends[rows]
         )
 
+    def between(self, start: int, stop: int) -> Chunk:
+        """Those of the file's rows [start, stop) that are in this chunk."""
+        first = self.position.row
+        rows = range(len(self))[max(start - first, 0) : max(stop - first, 0)]
+        part = self.only(slice(rows.start, rows.stop))
+        part.position = self.position._replace(row=first + rows.start)
+        part.damaged = {row - rows.start: why for row, why in self.damaged.items() if row in rows}
+        return part
+
     def intact(self) -> tuple[Index, Chunk]:
         """The undamaged records and their numbers in this chunk."""
         rows = np.delete(np.arange(len(self)), list(self.damaged))
@@ -119,11 +128,15 @@ class Format:
     def sample(self, files: tuple[File, ...], recover: bool = True) -> list[Chunk]:
         """The first records, from which types are inferred. No option changes which they are.
 
-        They are 10,000, or fewer if they pass 1 MiB, but 100 unless those pass 64 MiB.
+        They are 10,000, or fewer if they pass 1 MiB, but 100 unless those pass 64 MiB. They come
+        from 64 files at most.
         """
         fixed = replace(current_options(), threads=1, block_rows=None, memory_limit=4 * MIB)
-        found, rows, size = [], 0, 0
-        for file in files[:64]:
+        found: list[Chunk] = []
+        rows = size = 0
+        for file in files:
+            if len({chunk.file for chunk in found}) == 64:
+                break
             for chunk in self.chunks(file, fixed, recover):
                 found.append(chunk.intact()[1].only(slice(10_000 - rows)))
                 rows, size = rows + len(chunk), size + int((chunk.ends - chunk.starts).sum())

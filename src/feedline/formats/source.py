@@ -91,10 +91,11 @@ class ReadFiles(OverFiles, Divisible):
                 )
                 raise DataError(reason, file.path)
         chunks = self.format.chunks(file, run.options, self.on_error == "skip", position)
-        return discard(self._decoded(run, chunks, ahead), cursor.skip)
+        return discard(self.decoded(run, chunks, ahead), cursor.skip)
 
-    def _decoded(self, run: Run, chunks: Iterator[Chunk], ahead: int) -> Iterator[Block]:
-        results = ReadAhead(run.shared.pool, partial(self.decode, run), run.guard(chunks), ahead)
+    def decoded(self, run: Run, chunks: Iterator[Chunk], ahead: int) -> Iterator[Block]:
+        """Begins to decode chunks on the pool."""
+        results = ReadAhead(run.shared.pool, partial(self._decode, run), run.guard(chunks), ahead)
 
         def blocks() -> Iterator[Block]:
             for block, skipped in results:
@@ -103,7 +104,7 @@ class ReadFiles(OverFiles, Divisible):
 
         return run.settle(blocks())
 
-    def decode(self, run: Run, chunk: Chunk) -> tuple[Block, list[DataError]]:
+    def _decode(self, run: Run, chunk: Chunk) -> tuple[Block, list[DataError]]:
         """A chunk's good rows, and the errors of those that were skipped."""
         file, first = chunk.file, chunk.position.row
         block = run.file_block((), file.path, file.key, first, len(chunk))
@@ -129,8 +130,11 @@ class ReadFiles(OverFiles, Divisible):
     def lanes(self) -> Any:
         return self._lanes.rows
 
+    def lane_seed(self, run: Run) -> int | None:
+        return run.seed("lanes", self.seed, self.counter) if self.counter else None
+
     def read_spans(self, run: Run, spans: Iterable[Span]) -> Iterator[Block]:
-        return self._decoded(run, self._lanes.chunks(spans, run.options), run.options.threads + 1)
+        return self.decoded(run, self._lanes.chunks(spans, run.options), run.options.threads + 1)
 
 
 class _OpenFiles:

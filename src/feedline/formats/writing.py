@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.block import Block, join
 from feedline.core.columns import Column, Index, Strings
-from feedline.core.errors import one_of, whole
+from feedline.core.errors import name_list, one_of, whole
 from feedline.core.lists import flatten, leaf_of, with_leaf
 from feedline.core.plan import Op
 from feedline.core.run import Run
@@ -205,7 +205,7 @@ class Writer:
 
 def named_columns(data: Any, names: Sequence[str] | str | None = None) -> Columns:
     """Fields by name. Those of nested dicts are named `outer/inner`."""
-    names = [names] if isinstance(names, str) else names
+    names = None if names is None else name_list(names)
     if not isinstance(data, dict):
         parts = data if isinstance(data, tuple) else (data,)
         names = names or getattr(data, "_fields", None)

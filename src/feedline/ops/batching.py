@@ -20,6 +20,8 @@ from feedline.ops import collate
 class Batch(Unary):
     """The restart point is the input's cursor."""
 
+    groups_rows = True
+
     batch_size: int
     drop_remainder: bool
     assemble: collate.Collate = field(compare=False)
@@ -118,6 +120,8 @@ def unbatch(run: Run, block: Block) -> Block:
 @dataclass(frozen=True, eq=False)
 class Window(Unary):
     """The restart point is the input's cursor at a window's first row."""
+
+    groups_rows = True
 
     size: int
     shift: int

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from feedline.core.block import Block, join
 from feedline.core.columns import Numbers
 from feedline.core.lists import Lists, as_lists
 from feedline.core.pacing import Pace
-from feedline.core.parallel import ordered_map
+from feedline.core.parallel import ordered_map, thread_pool
 from feedline.core.random import mix
 from feedline.core.run import Run
 from feedline.core.structure import Nest, leaves, map_leaves, map_named
@@ -123,7 +122,7 @@ def call_on(
     pace, types = Pace(run.options, 256 if call.batched else 1), OneType()
 
     def pieces() -> Iterator[Block]:
-        for block in run.settle(map(run.origins.deliverable, blocks)):
+        for block in run.deliverable(blocks):
             start = 0
             while start < len(block):
                 piece = block.slice(start, start + pace.rows)
@@ -132,7 +131,7 @@ def call_on(
 
     if workers == AUTOTUNE or (backend and workers is None):
         workers = run.options.threads
-    with _mapper(call, workers, backend) as apply:
+    with _mapper(run, call, workers, backend) as apply:
         for piece, (data, count, error, seconds) in apply(pieces()):
             if count:
                 try:
@@ -151,13 +150,15 @@ _Mapper = Callable[[Iterable[Block]], Iterable[tuple[Block, Outcome]]]
 
 
 @contextmanager
-def _mapper(call: Call, workers: int | None, backend: Backend | None) -> Iterator[_Mapper]:
+def _mapper(
+    run: Run, call: Call, workers: int | None, backend: Backend | None
+) -> Iterator[_Mapper]:
     if not workers:
         yield lambda pieces: ((piece, call(piece)) for piece in pieces)
         return
     # Threads of its own: users' functions may block, or iterate datasets themselves.
     with (
-        ThreadPoolExecutor(workers, thread_name_prefix="feedline-map") as pool,
+        thread_pool(run.options, workers, "feedline-map") as pool,
         backend(call, workers) if backend else nullcontext(call) as work,
     ):
         try:

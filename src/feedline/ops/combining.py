@@ -15,6 +15,8 @@ from feedline.core.values import OneType
 
 @dataclass(frozen=True, eq=False)
 class Combining(Op):
+    names_follow_data = True
+
     datasets: tuple[Op, ...]
 
     @property
@@ -52,9 +54,8 @@ class Concatenate(Combining):
 class Zip(Combining):
     """The restart point is a cursor for each input."""
 
-    layout: Nest = field(
-        compare=False
-    )  # the structure of an element, with the inputs' numbers as leaves
+    # the structure of an element, with the inputs' numbers as leaves
+    layout: Nest = field(compare=False)
 
     @property
     def endless(self) -> bool:

@@ -18,7 +18,7 @@ from feedline.core.plan import EpochCounter, Op, RowWise, Unary, epoch_counter
 from feedline.core.random import derive, permutation
 from feedline.core.run import Run
 from feedline.ops.batching import Batch
-from feedline.ops.mapping import Keep, TakeWhile
+from feedline.ops.mapping import Keep
 from feedline.ops.positions import Repeat
 from feedline.ops.shuffling import Shuffle, shuffled
 
@@ -96,16 +96,13 @@ class Distribute(Share):
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         pieces, spare = self._progress(run, cursor, self.rank, self.world_size)
         pieces, lanes = _cut(pieces, cursor.skip), self.input.lanes()
-        order, seed = np.arange(len(lanes)), 0
-        if self.shuffle:
-            seed = self.shuffle.seed_in(run)
-        elif self.input.reshuffles:
-            seed = run.seed("lanes", self.input.settings()["seed"], self.counter)
-        if self.shuffle or self.input.reshuffles:
+        seed = self.shuffle.seed_in(run) if self.shuffle else self.input.lane_seed(run)
+        order = np.arange(len(lanes))
+        if seed is not None:
             order = permutation(derive(seed, "lanes"), len(lanes))
         bounds, emitted = offsets_of(lanes[order]), 0
         for piece in pieces:
-            for block in self._read(run, piece, order, bounds, seed):
+            for block in self._read(run, piece, order, bounds, seed or 0):
                 yield block.at((pieces, spare), emitted)
                 emitted += len(block)
 
@@ -132,19 +129,21 @@ class Distribute(Share):
             dealt = self._bounds(_size(left), self.world_size - 1, self.world_size)[1]
             own = _cut(left, *self._bounds(_size(left), self.rank, self.world_size))
             return Cursor((own, _cut(left, dealt)))
+        steps = _steps_after(self, plan)
+        if rigid := [op for op in steps if not isinstance(op, RowWise | Batch | Repeat)]:
+            if len(cursors) == self.world_size:
+                return cursors[self.rank]
+            raise ValueError(
+                f"the world size cannot change with {rigid[-1].name} after distribute; only "
+                "operators that keep every row, batch and repeat allow it"
+            )
         if isinstance(plan, RowWise):
             return self.take_over(run, plan.input, cursors)
         if isinstance(plan, Batch):
             return Cursor(self.take_over(run, plan.input, [_in_rows(plan, c) for c in cursors]))
-        if isinstance(plan, Repeat):
-            number, inner = self._common_pass(run, plan, cursors)
-            return Cursor((number, self.take_over(run.in_pass(number), plan.input, inner)))
-        if len(cursors) == self.world_size:
-            return cursors[self.rank]
-        raise ValueError(
-            f"the world size cannot change with {plan.name} after distribute; only operators that "
-            "keep every row, batch and repeat allow it"
-        )
+        assert isinstance(plan, Repeat)
+        number, inner = self._common_pass(run, plan, cursors)
+        return Cursor((number, self.take_over(run.in_pass(number), plan.input, inner)))
 
     def _common_pass(
         self, run: Run, plan: Repeat, cursors: Sequence[Cursor]
@@ -155,9 +154,8 @@ class Distribute(Share):
         for rank, (point, skip) in enumerate(cursors):
             number, inner = point or (0, START)
             inner = Cursor(*inner).advanced(skip)
-            while (
-                in_rows
-            ):  # A batch that straddles two passes leaves a cursor past the first's end.
+            # A batch that straddles two passes leaves a cursor past the first's end.
+            while in_rows:
                 size = _size(self._progress(run.in_pass(number), inner, rank, len(cursors))[0])
                 if not 0 < size < inner.skip:
                     break
@@ -191,7 +189,7 @@ def _steps_after(source: Op, plan: Op) -> list[Op]:
 
 
 def _commutes(op: Op) -> bool:
-    return isinstance(op, RowWise | Keep | Repeat) and not isinstance(op, TakeWhile)
+    return isinstance(op, RowWise | Keep | Repeat)
 
 
 def _rebuilt(source: Op, steps: Iterable[Op]) -> Op:

@@ -1,43 +1,87 @@
 """Operators that rearrange the fields of each element."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from feedline.core.block import Block, Json
+from feedline.core.block import START, Block, Cursor, Json
 from feedline.core.columns import Column, Dense, Numbers, Strings
 from feedline.core.errors import excerpt
+from feedline.core.lanes import Share
 from feedline.core.lists import Lists, concat, densify, describe_type
 from feedline.core.plan import RowWise
 from feedline.core.run import Run
+from feedline.core.spec import sample
 from feedline.core.structure import Nest, map_leaves
 
 Key: TypeAlias = str | int
 Choice: TypeAlias = Key | slice | Sequence[Key | slice]
 
 
+class Choosing(RowWise):
+    """Positions count in the fields of epoch 0's first element, wherever a pass starts."""
+
+    @property
+    def by_position(self) -> bool:
+        raise NotImplementedError
+
+    def chosen(self, fields: "_Fields") -> Nest:
+        raise NotImplementedError
+
+    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        names = self._first_names(run, cursor) if self.by_position else []
+        for block in run.open(self.input, cursor):
+            if names and set(names) == set(block.data):
+                block = block.with_data({name: block.data[name] for name in names})
+            fields = _Fields(run, block)
+            yield fields.finish(self.chosen(fields))
+
+    def _first_names(self, run: Run, cursor: Cursor) -> list[Any]:
+        """Within a pass, keys keep one order. This looks at epoch 0 if a pass may have another."""
+        steps = list(self.input.walk())
+        elsewhere = cursor != START or self.reshuffles or any(isinstance(s, Share) for s in steps)
+        varies = any(s.names_follow_data for s in steps) and all(s.rereadable for s in steps)
+        if elsewhere and varies:
+            with suppress(Exception):  # It is raised at its row, if this pass gets there.
+                first = sample(self.input, 1, run.options)
+                return list(first.data) if first and isinstance(first.data, dict) else []
+        return []
+
+
+def _positional(choice: Choice) -> bool:
+    parts = choice if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+    return not all(isinstance(part, str) for part in parts)
+
+
 @dataclass(frozen=True, eq=False)
-class Select(RowWise):
+class Select(Choosing):
     choices: dict[str, Choice]
 
     def settings(self) -> dict[str, Json]:
         return {"fields": self.choices}
 
-    def transform(self, run: Run, block: Block) -> Block:
-        fields = _Fields(run, block)
-        return fields.finish({name: fields.choose(pick) for name, pick in self.choices.items()})
+    @property
+    def by_position(self) -> bool:
+        return any(map(_positional, self.choices.values()))
+
+    def chosen(self, fields: "_Fields") -> Nest:
+        return {name: fields.choose(choice) for name, choice in self.choices.items()}
 
 
 @dataclass(frozen=True, eq=False)
-class AsTuple(RowWise):
+class AsTuple(Choosing):
     fields: tuple[Choice, ...]
 
-    def transform(self, run: Run, block: Block) -> Block:
-        fields = _Fields(run, block)
-        return fields.finish(tuple(map(fields.choose, self.fields or fields.names)))
+    @property
+    def by_position(self) -> bool:
+        return not self.fields or any(map(_positional, self.fields))
+
+    def chosen(self, fields: "_Fields") -> Nest:
+        return tuple(map(fields.choose, self.fields or fields.names))
 
 
 class WithOrigin(RowWise):

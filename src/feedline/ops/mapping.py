@@ -15,6 +15,7 @@ from feedline.ops.calls import Backend, Call, call_on
 
 @dataclass(frozen=True, eq=False)
 class Map(RowWise):
+    names_follow_data = True
     batched: ClassVar[bool] = False
 
     fn: Callable[..., Any]
@@ -72,9 +73,19 @@ class FilterBatches(Filter):
     batched = True
 
 
-class TakeWhile(Filter):
+@dataclass(frozen=True, eq=False)
+class TakeWhile(Unary):
+    count_follows_data = True
+
+    fn: Callable[..., Any]
+
+    def fingerprint(self) -> dict[str, Json]:
+        return {**super().fingerprint(), **code_fingerprint(self.fn)}
+
     def read(self, run: Run, point: Json) -> Iterator[Block]:
-        for block, keep in self.verdicts(run, run.open(self.input, point)):
+        call = Call(self.fn, predicate=True)
+        for block, verdicts in call_on(run, call, run.open(self.input, point)):
+            keep = verdicts.values
             yield block.slice(0, len(block) if keep.all() else int(keep.argmin())).at(block.cursor)
             if not keep.all():
                 return

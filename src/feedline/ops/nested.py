@@ -8,7 +8,7 @@ from feedline.core.block import START, Block, Cursor, Feed, Json
 from feedline.core.errors import excerpt
 from feedline.core.interleave import Interleaver
 from feedline.core.origins import first_origins
-from feedline.core.plan import EpochCounter, Op, Unary, code_fingerprint, epoch_counter
+from feedline.core.plan import EpochCounter, Unary, code_fingerprint, epoch_counter, plan_in
 from feedline.core.random import derive
 from feedline.core.run import Run
 from feedline.core.values import OneType
@@ -16,7 +16,7 @@ from feedline.core.values import OneType
 
 @dataclass(frozen=True, eq=False)
 class Interleave(Unary):
-    count_follows_data = True
+    count_follows_data = names_follow_data = True
 
     fn: Callable[..., Any]
     cycle_length: int = 1
@@ -45,8 +45,7 @@ class _Datasets:
         self._types = OneType()
 
     def _elements(self, cursor: Cursor) -> Feed:
-        blocks = map(self._run.origins.deliverable, self._run.open(self._op.input, cursor))
-        return Feed(self._run.settle(blocks), cursor)
+        return Feed(self._run.deliverable(self._run.open(self._op.input, cursor)), cursor)
 
     @property
     def position(self) -> Json:
@@ -71,8 +70,7 @@ class _Datasets:
         run, value = self._run, next(element.rows())
         try:
             dataset = self._op.fn(*value) if type(value) is tuple else self._op.fn(value)
-            plan = getattr(dataset, "_plan", None)
-            if not isinstance(plan, Op):
+            if (plan := plan_in(dataset)) is None:
                 raise TypeError(
                     f"{self._op.name} needs a function that returns a dataset, not "
                     f"{excerpt(dataset)}; wrap arrays in fl.from_tensor_slices(...)"

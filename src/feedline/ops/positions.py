@@ -103,8 +103,11 @@ class Repeat(Unary):
             for block in run.in_pass(number).open(self.input, cursor):
                 empty = False
                 yield block.at((number, block.cursor))
-            if empty and self.count is None and number == 0:
-                return  # As in tf.data: an empty input ends, and does not spin for ever.
+            # As in tf.data, an empty input ends. A later pass may be empty just by chance, unless
+            # a generator has been used up.
+            spent = number == 0 or not all(op.rereadable for op in self.walk())
+            if empty and self.count is None and spent:
+                return
             number, cursor = number + 1, START
 
     def cardinality(self) -> int:

@@ -1,19 +1,18 @@
 """Running the pipeline so far on a thread of its own."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from feedline.core.block import Block, Cursor
-from feedline.core.parallel import ReadAhead
+from feedline.core.parallel import ReadAhead, thread_pool
 from feedline.core.plan import RowWise
 from feedline.core.run import Run
 
 
 class _Producer:
-    def __init__(self, blocks: Iterator[Block]) -> None:
-        self.pool = ThreadPoolExecutor(1, thread_name_prefix="feedline-prefetch")
+    def __init__(self, run: Run, blocks: Iterator[Block]) -> None:
+        self.pool = thread_pool(run.options, 1, "feedline-prefetch")
         self._blocks, self._stopped = blocks, False
 
     def __iter__(self) -> Iterator[Block]:
@@ -33,7 +32,7 @@ class Prefetch(RowWise):
     buffer_size: int
 
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
-        producer = run.shared.hold(_Producer(run.open(self.input, cursor)), thread=True)
+        producer = run.shared.hold(_Producer(run, run.open(self.input, cursor)), thread=True)
         ahead = min(max(self.buffer_size, 2), 8)
         with closing(producer):
             yield from ReadAhead(producer.pool, lambda block: block, iter(producer), ahead)

@@ -46,7 +46,7 @@ class BucketBySequenceLength(Unary):
     Positions count from that cursor. A bucket's rows before its position have been emitted.
     """
 
-    count_follows_data = pads_to_longest = True
+    count_follows_data = groups_rows = pads_to_longest = True
 
     length: Length
     boundaries: tuple[int, ...]
@@ -128,7 +128,7 @@ class BucketBySequenceLength(Unary):
 class BatchByTokens(Unary):
     """The restart point is the input's cursor at a batch's first row."""
 
-    count_follows_data = pads_to_longest = True
+    count_follows_data = groups_rows = pads_to_longest = True
 
     max_tokens: int
     length: Length
@@ -164,7 +164,7 @@ class BatchByTokens(Unary):
 class Pack(Unary):
     """The restart point is [the input's cursor, the tokens of that row that are already out]."""
 
-    count_follows_data = True
+    count_follows_data = groups_rows = True
 
     length: int
     split: bool

@@ -132,7 +132,9 @@ class FromGenerator(Op):
     args: tuple[Any, ...] = field(compare=False)
 
     def fingerprint(self) -> dict[str, Json]:
-        return {**super().fingerprint(), **code_fingerprint(self.fn)}
+        plain = [arg if isinstance(arg, str | bytes | int | float) else None for arg in self.args]
+        args = {"args": digest(ascii(plain).encode())} if plain else {}
+        return {**super().fingerprint(), **code_fingerprint(self.fn), **args}
 
     def read(self, run: Run, point: Json) -> Iterator[Block]:
         position, pace, types = point or 0, Pace(run.options), OneType()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from feedline.core.plan import Op
 from feedline.formats.source import ReadFiles
-from feedline.ops.mapping import Filter, Map, TakeWhile
+from feedline.ops.mapping import Filter, Map
 from feedline.ops.nested import Interleave
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.shuffling import Shuffle
@@ -57,8 +57,6 @@ def _for_delivery(stage: Stage) -> str | None:
 
 def _remedy(op: Op, stages: Mapping[Op, Stage]) -> str | None:
     match op:
-        case TakeWhile():
-            return None
         case Map() | Filter():
             return _for_function(op, stages[op], stages[op.input])
         case Interleave():

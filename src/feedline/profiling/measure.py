@@ -27,7 +27,7 @@ def profile(plan: Op, elements: int | None, seconds: float | None) -> Profile:
     delivery, mixing, buffer_size = Stage("delivery", "delivery"), Mixing(), last_buffer(plan)
     timer, complete = Timer(stages, seconds or math.inf), False
     with Run.start(plan, observer=timer.observe) as run, suppress(TimeUp):
-        feed = Feed(run.settle(map(run.origins.deliverable, run.open(plan))))
+        feed = Feed(run.deliverable(run.open(plan)))
         while left:
             with timer.span(delivery):
                 if (block := feed.read(int(min(left, feed.ready())))) is None:

@@ -13,12 +13,12 @@ from feedline.core.structure import map_named
 from feedline.ops.batching import Batch
 from feedline.ops.caching import Cache
 from feedline.ops.distributing import Distribute
-from feedline.ops.mapping import Keep
+from feedline.ops.mapping import Keep, TakeWhile
 from feedline.ops.positions import Enumerate, Repeat, Shard, Skip, Take
 from feedline.ops.shuffling import Shuffle
 
 _RUN, _MOST_RUNS = 64, 128
-_KEEP_ORDER = (RowWise, Keep, Batch, Cache, Enumerate, Repeat, Shard, Skip, Take)
+_KEEP_ORDER = (RowWise, Keep, Batch, Cache, Enumerate, Repeat, Shard, Skip, Take, TakeWhile)
 
 
 def last_buffer(plan: Op) -> int | None:

@@ -47,7 +47,7 @@ def _in_arrow(words: Dense) -> pa.Array:
     return words.flat if isinstance(words, Strings) else arrow_view(words.values)
 
 
-def count_block(block: Block) -> Counts:
+def _count_block(block: Block) -> Counts:
     """Counts every value in a block's only field, except empty strings: they are padding."""
     fields = leaves(block.data)
     if len(fields) != 1:
@@ -90,5 +90,8 @@ def count_plan(plan: Op) -> Counts:
             "an endless dataset cannot be counted; build the vocabulary before repeat()"
         )
     with Run.start(plan) as run:
-        blocks: Iterator[Block] = run.settle(map(run.origins.deliverable, run.open(plan)))
-        return merge(map(count_block, blocks))
+        return count_blocks(run, run.open(plan))
+
+
+def count_blocks(run: Run, blocks: Iterator[Block]) -> Counts:
+    return merge(map(_count_block, run.deliverable(blocks)))

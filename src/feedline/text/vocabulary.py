@@ -24,6 +24,7 @@ from feedline.core.columns import (
 )
 from feedline.core.errors import DataError, excerpt, one_of, printable, warn, whole
 from feedline.core.lists import concat
+from feedline.core.plan import plan_in
 from feedline.core.values import to_column
 from feedline.formats.files import Path
 from feedline.formats.storage import File, StorageOptions
@@ -193,10 +194,10 @@ class Vocabulary:
             reserved: Words that get the first ids whatever their counts, such as `"[PAD]"`.
             num_oov_buckets: As for `Vocabulary`, like the remaining arguments.
         """
-        if not hasattr(dataset, "_plan"):
+        if (plan := plan_in(dataset)) is None:
             raise TypeError("build counts a Dataset; for a list of words, use Vocabulary(words)")
         rules = _Rules(num_oov_buckets, default, **options)
-        return cls._from_counts(count_plan(dataset._plan), min_count, max_size, reserved, rules)
+        return cls._from_counts(count_plan(plan), min_count, max_size, reserved, rules)
 
     @classmethod
     def _from_counts(

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from feedline.core.arrow import to_arrow
 from feedline.core.block import Block, Feed, join
 from feedline.core.columns import Array, Column, Dense, Numbers, numpy_view, type_name, validity
-from feedline.core.errors import DataError, excerpt, whole
+from feedline.core.errors import DataError, excerpt, name_list, whole
 from feedline.core.lists import densify, describe_type
 from feedline.core.run import Run
 from feedline.core.values import to_column
@@ -81,11 +81,11 @@ class Statistics:
         moments: dict[str, _Moments] = {}
         distinct: dict[str, set[Any]] = {}
         with Run.start(plan) as run:
-            feed = Feed(run.settle(map(run.origins.deliverable, run.open(Rows(plan)))))
+            feed = Feed(run.deliverable(run.open(Rows(plan))))
             while pieces := list(feed.pieces(_ROWS)):
                 block = join(pieces)
-                for name, column in _chosen(block, fields, _names(categorical)).items():
-                    if isinstance(column, Numbers) and name not in _names(categorical):
+                for name, column in _chosen(block, fields, name_list(categorical)).items():
+                    if isinstance(column, Numbers) and name not in name_list(categorical):
                         values = _finite(run, block, name, column)
                         moments[name] = moments.get(name, _Moments()).including(values)
                     else:
@@ -144,7 +144,7 @@ class Statistics:
                 f"and now holds {excerpt(flat[0].as_py())}; read it with the same dtype"
             )
         if name not in self._tables:
-            self._tables[name] = pa.array(known)
+            self._tables[name] = to_arrow(to_column(known))
         ids = pc.index_in(flat, self._tables[name])
         found = np.where(validity(ids), numpy_view(ids, np.int32), len(known))
         return found.astype(np.int64).reshape(array.shape)
@@ -192,17 +192,13 @@ class Statistics:
         return cls(mean, variance, categories)
 
 
-def _names(names: Collection[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
-
-
 def _chosen(
     block: Block, fields: Collection[str] | None, categorical: list[str]
 ) -> dict[str, Dense]:
     if not isinstance(block.data, dict):
         raise TypeError("Statistics needs dict rows; fit it before as_tuple")
     columns = {}
-    for name in dict.fromkeys(_names(block.data if fields is None else fields) + categorical):
+    for name in dict.fromkeys(name_list(block.data if fields is None else fields) + categorical):
         if name not in block.data:
             raise KeyError(f"no field {name!r}; there are {excerpt(list(block.data), 300)}")
         column = block.data[name]

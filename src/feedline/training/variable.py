@@ -113,7 +113,7 @@ class Variable:
         positions = np.zeros(len(rows), np.int64)
         try:
             if rows.size:
-                positions = np.ravel_multi_index(tuple(rows.T), outer)
+                positions[:] = np.ravel_multi_index(tuple(rows.T), outer)
         except ValueError:
             bad = rows[((rows < 0) | (rows >= outer)).any(axis=1)][0].tolist()
             raise IndexError(f"index {bad} is outside a variable of shape {self.shape}") from None

@@ -20,7 +20,7 @@ from feedline.core.columns import (
     type_name,
     validity,
 )
-from feedline.core.errors import DataError, excerpt, whole
+from feedline.core.errors import DataError, excerpt, name_list, whole
 from feedline.core.lists import concat
 from feedline.core.options import Options, current_options
 from feedline.core.plan import summary
@@ -87,7 +87,6 @@ class Csv(Scanned):
     ) -> None:
         super().__init__(encoding)
         self._shape, self._all_columns = shape, columns is None
-        self._known_header: tuple[bytes, Layout] | None = None  # spares like files the examination
         tables = ((file, self.layout(file, current_options()).details) for file in files)
         file, table = next(((f, t) for f, t in tables if t.names), (files[0], None))
         names = [name for name in table.names if name is not None] if table else []
@@ -132,8 +131,6 @@ class Csv(Scanned):
         size = 16 << 10
         while True:
             data, start, complete = self.head(file, compression, size)
-            if self._known_header and data.startswith(self._known_header[0]):
-                return replace(self._known_header[1], compression=compression)
             for _ in range(self._shape.skip_rows):
                 start = end.end() if (end := _LINE_END.search(data, start)) else len(data)
             head = Head(file.path, data[start:], complete, self._shape.skip_rows)
@@ -151,21 +148,14 @@ class Csv(Scanned):
         if first and (end := _LINE_END.match(head.data, offset)):
             offset = end.end()
         line = head.lines_before + len(head.data[:offset].splitlines())
-        layout = Layout(compression, Position(start + offset, 0, line), Table(dialect, names))
-        if first and data[: start + offset].endswith(b"\n") and not self._known_header:
-            self._known_header = data[: start + offset], layout
-        return layout
+        return Layout(compression, Position(start + offset, 0, line), Table(dialect, names))
 
     def _names(
         self, head: Head, rows: list[Row], options: Options
     ) -> tuple[tuple[str | None, ...], Row | None]:
         """The columns' names, and the header row if there is one."""
         given, header, width = self._shape.names, self._shape.header, len(rows[0].cells)
-        if width > options.max_columns:
-            reason = (
-                f"there are {width:,} columns; raise the limit with fl.options(max_columns=...)"
-            )
-            raise head.error(reason, rows[0])
+        options.check_columns(width, head.path, head.line_of(rows[0]))
         if not width and (header or not given):
             raise head.error(self.explain(Damage.UNCLOSED_QUOTE), rows[0])
         if header is None:
@@ -291,7 +281,7 @@ def _chosen(names: list[str], columns: Sequence[str | int] | None, file: File) -
     if columns is None:
         return list(dict.fromkeys(names))
     chosen = []
-    for column in [columns] if isinstance(columns, str) else columns:
+    for column in name_list(columns):
         if isinstance(column, int) and -len(names) <= column < len(names):
             column = names[column]
         same = (
@@ -316,7 +306,9 @@ def _by_column(argument: str, value: Any, chosen: list[str], names: list[str]) -
         raise ValueError(
             f"{argument} names {unknown[0]!r}, but the columns are {excerpt(names, 400)}"
         )
-    return dict(value)
+    # `columns` may spell a name in another case than the file does.
+    spelled = {name.casefold(): name for name in chosen if name not in names}
+    return {spelled.get(str(key).casefold()) or key: setting for key, setting in value.items()}
 
 
 def _markers(values: Any) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from feedline import _native
 from feedline.core.block import Block
 from feedline.core.columns import Array, Column, Index, Numbers, Strings
-from feedline.core.errors import DataError, excerpt, warn
+from feedline.core.errors import DataError, excerpt, name_list, warn
 from feedline.core.lists import Lists, as_lists, flatten, leaf_of, with_leaf
 from feedline.core.run import Run
 from feedline.core.values import one_row
@@ -22,7 +22,7 @@ class ExampleEncoder(Encoder):
     framing = "tfrecord"
 
     def __init__(self, sequences: Collection[str] = (), framed: bool = True) -> None:
-        self._sequences = {sequences} if isinstance(sequences, str) else set(sequences)
+        self._sequences = set(name_list(sequences))
         self._framed = framed
         self._warned: set[str] = set()
 
@@ -131,19 +131,29 @@ def _loss(wide: Array, narrow: Array) -> str | None:
     return None
 
 
+def _untyped(value: Any) -> bool:
+    """An empty list. Written as floats, it would clash with other records' integers or strings."""
+    return isinstance(value, list | tuple) and not value
+
+
 def serialize_example(features: Mapping[str, Any], *, sequences: Collection[str] = ()) -> bytes:
     """One `tf.train.Example`, serialized.
 
     Args:
         features: Numbers, strings and arrays of them, by name. Arrays are flattened, floats become
-            float32, text becomes UTF-8, and None leaves the feature out.
+            float32, text becomes UTF-8, and None or `[]` leaves the feature out.
         sequences: Names to write as the feature lists of a SequenceExample, a step for each item
             of the first axis.
     """
     if not isinstance(features, Mapping):
         raise TypeError(f"serialize_example takes a dict of features, not {excerpt(features)}")
     encoder = ExampleEncoder(sequences, framed=False)
-    columns, faults = encoder.narrow({k: one_row(v) for k, v in features.items() if v is not None})
+    given = {
+        name: one_row(value)
+        for name, value in features.items()
+        if value is not None and not (_untyped(value) and name not in name_list(sequences))
+    }
+    columns, faults = encoder.narrow(given)
     if faults:
         raise DataError(faults[0][1])
     return bytes(encoder.encode(columns)[0])

@@ -62,9 +62,7 @@ class Schema:
     def infer(cls, sample: Spans, file: str | None = None) -> Self:
         """FixedLen for the features that always have one length in the sample, else VarLen."""
         found, _ = _native.survey_examples(*sample)
-        if len(found) > (limit := current_options().max_columns):
-            reason = f"there are over {limit:,} features; see fl.options(max_columns=...)"
-            raise DataError(reason, file)
+        current_options().check_columns(len(found), file)
         keys = [(_text(name), kind, sequence) for name, kind, sequence in found]
         if len({name for name, _, _ in keys}) < len(keys):
             raise DataError("a feature and a feature list share a name; pass features=", file)

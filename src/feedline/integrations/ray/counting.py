@@ -1,23 +1,16 @@
 """Counting words on a cluster."""
 
-from collections.abc import Iterator
 from contextlib import closing
 
-from feedline.core.block import Block
 from feedline.core.plan import Op
-from feedline.core.run import Run
 from feedline.integrations.ray.folding import fold_in_tasks
 from feedline.integrations.ray.parts import parts_for_cluster
-from feedline.text.counting import Counts, count_block, merge
+from feedline.text.counting import Counts, count_blocks, merge
 
 
 def count_on_ray(plan: Op) -> Counts:
     """The counts that `count_plan` gives."""
     if plan.endless:
         raise ValueError("an endless dataset cannot be counted; count it before repeat()")
-    with closing(fold_in_tasks((part, _count) for part in parts_for_cluster(plan))) as counts:
+    with closing(fold_in_tasks((part, count_blocks) for part in parts_for_cluster(plan))) as counts:
         return merge(counts)
-
-
-def _count(run: Run, blocks: Iterator[Block]) -> Counts:
-    return merge(map(count_block, run.settle(map(run.origins.deliverable, blocks))))

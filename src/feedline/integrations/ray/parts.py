@@ -1,5 +1,6 @@
 """Cutting a plan into parts that run apart, and together give its rows in the files' order."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,14 +12,13 @@ import numpy as np
 from feedline.core.block import Block, Json
 from feedline.core.columns import offsets_of
 from feedline.core.options import MIB, current_options
-from feedline.core.parallel import ordered_map
 from feedline.core.plan import Op, RowWise, Unary
 from feedline.core.run import Run
 from feedline.formats.scanning import Chunk, Position, Scanned
 from feedline.formats.source import ReadFiles
 from feedline.formats.storage import File
 from feedline.integrations.ray.tasks import cluster_cpus, in_tasks
-from feedline.ops.mapping import Keep, Map, TakeWhile
+from feedline.ops.mapping import Keep, Map
 
 _SMALL_PART, _LARGE_PART = 16 * MIB, 128 * MIB
 _ENTRIES = 256  # about the most that a survey notes for one file
@@ -30,7 +30,7 @@ class Stretch(NamedTuple):
     file: File
     entry: Position | None = None
     start: int = 0
-    stop: int | None = None
+    stop: int = sys.maxsize
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +42,21 @@ class Part(Op):
 
     def read(self, run: Run, point: Json) -> Iterator[Block]:
         chunks = (chunk for stretch in self.stretches for chunk in self._chunks(run, stretch))
-        decode = partial(self.reader.decode, run)
-        for block, skipped in ordered_map(run.shared.pool, decode, chunks, 2):
-            run.shared.skipped.add(skipped)
-            yield block
+        return self.reader.decoded(run, chunks, ahead=2)
 
     def _chunks(self, run: Run, stretch: Stretch) -> Iterator[Chunk]:
         file, entry, start, stop = stretch
         recover = self.reader.on_error == "skip"
         for chunk in self.reader.format.chunks(file, run.options, recover, entry):
-            row = chunk.position.row
-            rows = range(len(chunk))[max(start - row, 0) : None if stop is None else stop - row]
-            if rows:
-                part = chunk.only(slice(rows.start, rows.stop))
-                part.position = chunk.position._replace(row=row + rows.start)
-                part.damaged = {
-                    i - rows.start: why for i, why in chunk.damaged.items() if i in rows
-                }
+            if len(part := chunk.between(start, stop)):
                 yield part
-            if stop is not None and row + len(chunk) >= stop:
+            if chunk.position.row + len(chunk) >= stop:
                 return
 
 
 def reader_of(plan: Op) -> ReadFiles | None:
     """The plan's source, if it reads files and every later step treats each row by itself."""
-    while isinstance(plan, RowWise | Keep) and not isinstance(plan, TakeWhile):
+    while isinstance(plan, RowWise | Keep):
         plan = plan.input
     return plan if isinstance(plan, ReadFiles) else None
 
