@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from benchmarks.offline import OFFLINE
+
 
 def start(nodes: int = 1, cpus: int | None = None) -> Any:
     """Starts a `ray.cluster_utils.Cluster` and connects to it. It stops when this process ends.
@@ -21,12 +23,10 @@ def start(nodes: int = 1, cpus: int | None = None) -> Any:
     scratch = Path(tempfile.mkdtemp(prefix="ray-"))  # short, since it will hold sockets
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     (scratch / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    os.environ |= {
+    os.environ |= OFFLINE | {
         "HOME": str(scratch),
         "RAY_TMPDIR": str(scratch),
         "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
     }
     import ray
     from ray.cluster_utils import Cluster

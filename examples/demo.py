@@ -3,7 +3,7 @@
     python examples/demo.py [CSV LABEL]
 
 With no arguments it uses the RAND Health Insurance Experiment table that statsmodels ships, and
-predicts the number of doctor visits.
+predicts the number of doctor visits. Those are mostly chance, so its R² is low for any model.
 """
 
 import sys
@@ -35,31 +35,19 @@ def main(path: str, label: str) -> None:
         print(f"Read them back at {count / reading:,.0f} rows/s")
 
         train, test = rows.split([0.8, 0.2])
-        encode = encoder(next(iter(train.batch(10_000))), label)
+        statistics = fl.Statistics.fit(train)
+
+        def encode(batch: dict) -> tuple:
+            """Numbers are standardised, with blanks at the mean, and text is one-hot."""
+            parts = statistics.transform(batch, missing=0, one_hot=True)
+            y = parts.pop(label)
+            return np.column_stack(list(parts.values())), y
+
         model = MLPRegressor(hidden_layer_sizes=(64,), random_state=0)
         for x, y in train.map_batches(encode).shuffle(10_000).repeat(EPOCHS).batch(200, True):
             model.partial_fit(x, y)
         x, y = next(iter(test.map_batches(encode).batch(count)))
         print(f"R² on {len(y):,} held-out rows: {r2_score(y, model.predict(x)):.3f}")
-
-
-def encoder(sample: dict, label: str):
-    """Standardises numbers, with blanks at the mean, and one-hot encodes text."""
-    words = {name: np.unique(column) for name, column in sample.items() if column.dtype == object}
-    numbers = {name: column for name, column in sample.items() if name not in words}
-    scales = {
-        name: (np.nanmean(column), np.nanstd(column) or 1) for name, column in numbers.items()
-    }
-
-    def encode(batch: dict) -> tuple:
-        parts = {
-            name: np.nan_to_num((batch[name] - mean) / std) for name, (mean, std) in scales.items()
-        }
-        parts |= {name: batch[name][:, None] == known for name, known in words.items()}
-        y = parts.pop(label)
-        return np.column_stack(list(parts.values())), y
-
-    return encode
 
 
 if __name__ == "__main__":

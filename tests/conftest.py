@@ -3,17 +3,9 @@ from pathlib import Path
 
 import pytest
 
-# Keep TensorFlow, JAX, Ray and S3 clients off the network.
-os.environ |= {
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "HF_DATASETS_OFFLINE": "1",
-    "JAX_PLATFORMS": "cpu",
-    "NO_GCE_CHECK": "true",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-}
+from benchmarks.offline import OFFLINE
 
+os.environ |= OFFLINE
 pytest.register_assert_rewrite("support")
 
 

@@ -12,7 +12,7 @@ from support import elements, everywhere, plain
 
 import feedline as fl
 from feedline.formats import index
-from feedline.formats.storage import Store
+from feedline.formats.store import Store
 
 
 def write(kind, folder, sizes):

@@ -12,7 +12,9 @@ LAYERS = [
     {"readers", "sources"},
     {"dataset"},
     {"profiling"},
-    {"formats", "ops", "strings", "text"},
+    {"strings", "text"},
+    {"formats"},
+    {"ops"},
     {"core"},
 ]
 DEPTH = {f"feedline.{part}": depth for depth, layer in enumerate(LAYERS) for part in layer}

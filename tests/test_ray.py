@@ -17,6 +17,7 @@ from servers import new_bucket
 from support import elements, plain
 
 import feedline as fl
+from benchmarks import ray_local
 from feedline.dataset import plan_of
 from feedline.formats.csv.writing import CsvEncoder
 from feedline.formats.jsonl import JsonLinesEncoder
@@ -28,10 +29,6 @@ from feedline.formats.writing import Writer
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     before = dict(os.environ)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path(__file__).parents[1])
-        from benchmarks import ray_local
-
     cluster = ray_local.start(nodes=2, cpus=1)
     import ray
 

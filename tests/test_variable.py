@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats.storage import Store
+from feedline.formats.store import Store
 
 WORDS = ["", "a", "é中😀", "nul\0", "long " * 9, "longer " * 60]
 

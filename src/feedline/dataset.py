@@ -13,11 +13,12 @@ from feedline.core.plan import INFINITE, EpochCounter, Op
 from feedline.core.spec import element_spec, summarize
 from feedline.formats.cachefile import DiskKeeper
 from feedline.formats.files import Path
-from feedline.formats.storage import StorageOptions
+from feedline.formats.store import StorageOptions
 from feedline.formats.tfrecord.encoding import ExampleEncoder
 from feedline.formats.writing import Encoder, Writer
 from feedline.ops import (
     batching,
+    bucketing,
     caching,
     collate,
     combining,
@@ -25,17 +26,17 @@ from feedline.ops import (
     fields,
     mapping,
     nested,
+    packing,
     positions,
-    sequences,
     shuffling,
     splitting,
 )
+from feedline.ops.bucketing import Length
 from feedline.ops.calls import AUTOTUNE, Backend
 from feedline.ops.fields import Choice
 from feedline.ops.launcher import rank_and_world
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.processes import process_workers
-from feedline.ops.sequences import Length
 
 if TYPE_CHECKING:
     from feedline.profiling import Profile
@@ -438,7 +439,7 @@ class Dataset:
             mask: As for `padded_batch`.
         """
         return Dataset(
-            sequences.BucketBySequenceLength(
+            bucketing.BucketBySequenceLength(
                 self._plan,
                 element_length_func,
                 tuple(whole("a boundary", boundary, 0) for boundary in bucket_boundaries),
@@ -464,7 +465,7 @@ class Dataset:
         """
         padded = collate.Padded(None, padding_values, mask)
         return Dataset(
-            sequences.BatchByTokens(self._plan, whole("max_tokens", max_tokens, 1), length, padded)
+            bucketing.BatchByTokens(self._plan, whole("max_tokens", max_tokens, 1), length, padded)
         )
 
     @must_use
@@ -482,7 +483,7 @@ class Dataset:
             padding_values: As for `padded_batch`.
         """
         return Dataset(
-            sequences.Pack(self._plan, whole("length", length, 1), bool(split), padding_values)
+            packing.Pack(self._plan, whole("length", length, 1), bool(split), padding_values)
         )
 
     # Speed

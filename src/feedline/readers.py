@@ -10,7 +10,7 @@ from feedline.formats.files import Files, find_files
 from feedline.formats.lines import Lines
 from feedline.formats.scanning import Format
 from feedline.formats.source import ListFiles, ReadFiles
-from feedline.formats.storage import File, StorageOptions
+from feedline.formats.store import File, StorageOptions
 from feedline.formats.tfrecord.features import Feature
 from feedline.formats.tfrecord.parsing import Examples
 from feedline.formats.tfrecord.records import Records

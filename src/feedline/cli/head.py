@@ -12,8 +12,8 @@ from feedline.cli.inputs import Reading, with_reading_flags
 from feedline.core.arrow import to_table
 from feedline.core.errors import excerpt, printable
 from feedline.core.run import Run
+from feedline.core.structure import named_columns
 from feedline.dataset import plan_of
-from feedline.formats.writing import named_columns
 
 
 @with_reading_flags

@@ -13,7 +13,7 @@ from feedline import _native, readers
 from feedline.dataset import Dataset
 from feedline.formats import streams
 from feedline.formats.files import find_files
-from feedline.formats.storage import File
+from feedline.formats.store import File
 
 
 class Kind(StrEnum):

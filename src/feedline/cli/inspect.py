@@ -27,10 +27,8 @@ def inspect(
     ] = None,
 ) -> None:
     """Read every row, and show the schema, statistics and the Python call that reads the files."""
-    if html and html.suffix.lower() not in (
-        ".html",
-        ".htm",
-    ):  # `--html *.csv` must destroy nothing.
+    # `--html *.csv` must destroy nothing.
+    if html and html.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"--html takes the page to write, such as report.html, not {str(html)!r}")
     reader, arguments = reading.call(files)
     with progress("Inspecting") as advance:

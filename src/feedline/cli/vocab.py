@@ -8,7 +8,7 @@ from typer import Argument, Option
 from feedline.cli.inputs import Reading, with_reading_flags
 from feedline.core.errors import excerpt, printable
 from feedline.dataset import Dataset, plan_of
-from feedline.formats.storage import store_for
+from feedline.formats.locations import store_for
 
 
 @with_reading_flags

@@ -174,6 +174,11 @@ def flatten(column: Column) -> tuple[Index, Dense]:
     return bounds, cast(Dense, column)
 
 
+def row_of_cell(column: Column, cell: Any) -> Any:
+    """The row that holds a value of `flatten(column)`; for an array of them, the rows."""
+    return flatten(column)[0].searchsorted(cell, "right") - 1
+
+
 def describe_type(column: Column) -> str:
     return type_name(column.dtype) + (f" of rank {column.rank}" if column.rank else "")
 

@@ -9,11 +9,21 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from feedline.core.plan import EpochCounter, Op, code_fingerprint, plan_in
 
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+class Memo(dict[Key, Value]):
+    """What an object remembers to save work. It decides no value, so digests leave it out."""
+
+    def provenance(self) -> None:
+        return None
 
 
 def provenance(plan: Op) -> str:

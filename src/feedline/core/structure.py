@@ -8,6 +8,7 @@ import optree
 
 from feedline import _native
 from feedline.core.columns import Column
+from feedline.core.errors import name_list
 
 Nest: TypeAlias = Any
 
@@ -76,3 +77,31 @@ def transpose(elements: Sequence[Any], combine: Callable[[Sequence[Any]], Any]) 
     if isinstance(first, dict):
         return {key: transpose([element[key] for element in elements], combine) for key in first}
     return rebuild(first, (transpose(part, combine) for part in zip(*elements)))
+
+
+def named_columns(data: Any, names: Sequence[str] | str | None = None) -> dict[str, Column]:
+    """Fields by name. Those of nested dicts are named `outer/inner`."""
+    names = None if names is None else name_list(names)
+    if not isinstance(data, dict):
+        parts = data if isinstance(data, tuple) else (data,)
+        names = names or getattr(data, "_fields", None)
+        if names is None or len(set(names)) != len(names) or len(names) != len(parts):
+            raise ValueError(
+                f"the elements have {len(parts)} unnamed part(s); pass as many names=, "
+                "or make the elements dicts"
+            )
+        data = dict(zip(names, parts))
+    elif names is not None:
+        raise ValueError("names= is for tuples; rename the fields of a dict with select()")
+    fields = list(_flattened(data, ""))
+    if len(dict(fields)) < len(fields) or not fields:
+        raise ValueError(f"the fields need distinct names, not {[name for name, _ in fields]}")
+    return dict(fields)
+
+
+def _flattened(nest: Any, prefix: str) -> Iterator[tuple[str, Column]]:
+    for key, part in nest.items() if isinstance(nest, dict) else enumerate(nest):
+        if isinstance(part, Column):
+            yield f"{prefix}{key}", part
+        else:
+            yield from _flattened(part, f"{prefix}{key}/")

@@ -19,7 +19,8 @@ from feedline.core.plan import Op
 from feedline.core.provenance import provenance
 from feedline.formats.commit import Commit
 from feedline.formats.files import Path
-from feedline.formats.storage import File, StorageOptions, Store, store_for
+from feedline.formats.locations import store_for
+from feedline.formats.store import File, StorageOptions, Store
 
 FORMAT, VERSION = "feedline.cache", 1
 _TAIL = len(_native.frame_record(bytes(8)))

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Self
 
 from feedline.formats.files import SHARD, Path, index_location, shard_name
-from feedline.formats.storage import StorageOptions, Store, split_location, store_for
+from feedline.formats.locations import split_location, store_for
+from feedline.formats.store import StorageOptions, Store
 
 _HIDDEN = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{12}\.(?P<kind>new|old)")
 

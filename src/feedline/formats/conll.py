@@ -12,13 +12,12 @@ from feedline.core.columns import Strings
 from feedline.core.errors import DataError, excerpt
 from feedline.core.lists import Lists, leaf_of
 from feedline.core.options import Options
+from feedline.core.string_kernels import not_empty, split_at, split_words, strings_of, stripped
 from feedline.core.structure import Nest
+from feedline.core.utf8 import NOT_UTF8, invalid_utf8, text_at
 from feedline.formats.lines import Lines
-from feedline.formats.scanning import NOT_UTF8, Chunk, Faults, Frames, Layout, invalid_utf8
-from feedline.formats.storage import File
-from feedline.text.functions import stripped
-from feedline.text.shapes import strings_of
-from feedline.text.tokens import not_empty, split_at, split_words
+from feedline.formats.scanning import Chunk, Faults, Frames, Layout
+from feedline.formats.store import File
 
 
 class Dialect(NamedTuple):
@@ -83,15 +82,15 @@ class Conll(Lines):
             cells = split_words(lines)
         counts = cells.lengths
         bad = {
-            line: self._miscounted(lines.flat[line].as_buffer().to_pybytes(), counts[line], tabs)
+            line: self._miscounted(text_at(lines.flat, line), counts[line], tabs)
             for line in np.flatnonzero(counts != len(self.columns)).tolist()
         }
         return sentences, cells, bad | dict.fromkeys(invalid_utf8(lines.flat), NOT_UTF8)
 
-    def _miscounted(self, line: bytes, count: int, tabs: bool) -> str:
-        if b"\0" in line:
+    def _miscounted(self, line: str, count: int, tabs: bool) -> str:
+        if "\0" in line:
             return NOT_UTF8
-        shown = excerpt(line.rstrip().decode(errors="replace"))
+        shown = excerpt(line.rstrip())
         return (
             f"expected {len(self.columns)} columns between {'tabs' if tabs else 'spaces'}, but "
             f"{shown} has {count}; mend the line, or pass columns= with a name or None for each"

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 from feedline.core.block import Json
 from feedline.core.errors import DataError, printable, warn
 from feedline.core.plan import digest
-from feedline.formats.storage import File, StorageOptions, Store, split_location, store_for
+from feedline.formats.locations import split_location, store_for
+from feedline.formats.store import File, StorageOptions, Store
 
 Path: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = Path | Iterable[Path]

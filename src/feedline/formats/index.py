@@ -22,9 +22,10 @@ from feedline.core.options import Options, current_options
 from feedline.core.plan import digest
 from feedline.formats.commit import write_atomically
 from feedline.formats.files import index_location
+from feedline.formats.locations import split_location
 from feedline.formats.scanning import Chunk, Format, Position, Scanned
-from feedline.formats.storage import File, Store, split_location
-from feedline.formats.streams import is_utf8
+from feedline.formats.store import File, Store
+from feedline.formats.streams import needs_no_decoding
 
 FORMAT, VERSION = "feedline.index", 1
 _LANES = 16_384  # about the most lanes that a large dataset is cut into
@@ -64,7 +65,7 @@ def save_index(store: Store, location: str, entries: dict[str, Any]) -> None:
 def _load_index(store: Store, location: str) -> dict[str, Any]:
     with suppress(OSError, ValueError, KeyError, TypeError):
         if file := store.find(location):
-            document = json.loads(b"".join(file.read()))
+            document = json.loads(file.content())
             if (document["format"], document["version"]) == (FORMAT, VERSION):
                 return dict(document["files"])
     return {}
@@ -99,7 +100,7 @@ def _build(file: File, format: Scanned) -> dict[str, Any]:
         if chunk.damaged:
             raise format.errors(chunk, chunk.damaged)[0]
         marks.add(chunk.starts + (chunk.position.offset - format.header_size))
-    seekable = not format.layout(file, options).compression and is_utf8(format.encoding)
+    seekable = not format.layout(file, options).compression and needs_no_decoding(format.encoding)
     return marks.entry(file, format.framing(), seekable)
 
 

@@ -14,15 +14,16 @@ from feedline.core.arrow import to_table
 from feedline.core.block import Block, Json
 from feedline.core.columns import EXACT_IN_FLOAT64, Index, Numbers, resolve_dtype
 from feedline.core.errors import DataError, excerpt, name_list, printable
-from feedline.core.lists import flatten
+from feedline.core.lists import flatten, row_of_cell
 from feedline.core.options import current_options
 from feedline.core.plan import summary
 from feedline.core.run import Run
 from feedline.core.structure import Nest, leaves
+from feedline.core.utf8 import NOT_UTF8
 from feedline.formats.lines import Lines
 from feedline.formats.missing import Gaps
-from feedline.formats.scanning import NOT_UTF8, Chunk, Faults, Frames
-from feedline.formats.storage import File
+from feedline.formats.scanning import Chunk, Faults, Frames
+from feedline.formats.store import File
 from feedline.formats.writing import Columns, Encoder, bytes_as_text
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"')
@@ -145,16 +146,14 @@ class JsonLines(Lines):
         table, faults = self._read(chunk)
         columns = self._gaps.columns(table)
         for column in leaves(columns):
-            bounds, values = flatten(column)
+            _, values = flatten(column)
             if isinstance(values, Numbers) and values.values.dtype == np.float64:
                 large = np.flatnonzero(np.abs(values.values) >= EXACT_IN_FLOAT64)
-                for row in np.unique(bounds.searchsorted(large, "right") - 1).tolist():
-                    if (
-                        number := _rounded(self._parse(chunk.record(row)), pa.struct(self.schema))
-                    ) is not None:
-                        faults.setdefault(
-                            row, f"float64 would round {number}; pass dtype= for its key"
-                        )
+                for row in np.unique(row_of_cell(column, large)).tolist():
+                    number = _rounded(self._parse(chunk.record(row)), pa.struct(self.schema))
+                    if number is not None:
+                        reason = f"float64 would round {number}; pass dtype= for its key"
+                        faults.setdefault(row, reason)
         return columns, faults
 
 

@@ -6,17 +6,9 @@ from feedline import _native
 from feedline.core.columns import Strings
 from feedline.core.options import Options
 from feedline.core.structure import Nest
-from feedline.formats.scanning import (
-    NOT_UTF8,
-    Chunk,
-    Faults,
-    Frames,
-    Layout,
-    Position,
-    Scanned,
-    invalid_utf8,
-)
-from feedline.formats.storage import File
+from feedline.core.utf8 import NOT_UTF8, invalid_utf8
+from feedline.formats.scanning import Chunk, Faults, Frames, Layout, Position, Scanned
+from feedline.formats.store import File
 
 
 class Lines(Scanned):

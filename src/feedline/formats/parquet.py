@@ -19,7 +19,7 @@ from feedline.core.run import Run
 from feedline.core.structure import Nest, leaves
 from feedline.formats.missing import Gaps
 from feedline.formats.scanning import Chunk, Faults, Format, Layout, Position
-from feedline.formats.storage import File, Output
+from feedline.formats.store import File, Output
 from feedline.formats.writing import Columns, Encoder, Sink
 
 _GROUP_ROWS, _GROUP_BYTES = 1 << 16, 32 * MIB

@@ -5,12 +5,10 @@ from __future__ import annotations
 import codecs
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from feedline import _native
 from feedline._native import Damage
@@ -18,14 +16,13 @@ from feedline.core.block import Json
 from feedline.core.columns import Index
 from feedline.core.errors import DataError
 from feedline.core.options import MIB, Options, current_options
+from feedline.core.provenance import Memo
 from feedline.core.structure import Nest
 from feedline.formats import streams
-from feedline.formats.storage import File
+from feedline.formats.store import File
 
 Frames: TypeAlias = tuple[Index, Index, list[tuple[int, Damage]], int, int]
 Faults: TypeAlias = dict[int, str]  # what is wrong, by row
-
-NOT_UTF8 = "the text is not UTF-8; pass the file's encoding=, such as 'cp1252', 'gbk' or 'utf-16'"
 
 
 class Position(NamedTuple):
@@ -96,8 +93,7 @@ class Format:
         return {}
 
     def provenance(self) -> Any:
-        """All that decides the values read, without what is remembered while reading."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_known")}
+        return vars(self)
 
     def chunks(
         self,
@@ -154,7 +150,7 @@ class Scanned(Format):
     def __init__(self, encoding: str | None) -> None:
         """`encoding` is None for a binary format."""
         self.encoding = encoding and codecs.lookup(encoding).name
-        self._known_layouts: dict[File, Layout] = {}
+        self._known_layouts: Memo[File, Layout] = Memo()
 
     def settings(self) -> dict[str, Json]:
         return {"encoding": self.encoding} if self.encoding else {}
@@ -253,14 +249,3 @@ class Scanned(Format):
 
 def _line_ends(text: bytes) -> int:
     return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
-
-
-def invalid_utf8(strings: Any) -> list[int]:
-    """The positions in an Arrow string array that do not hold UTF-8."""
-    with suppress(pa.ArrowInvalid):
-        strings.validate(full=True)
-        return []
-    values = strings.view(pa.large_binary()).to_pylist()
-    return [
-        i for i, raw in enumerate(values) if raw and raw.decode(errors="ignore").encode() != raw
-    ]

@@ -19,7 +19,7 @@ from feedline.core.run import Run
 from feedline.formats.files import describe_files
 from feedline.formats.index import FileLanes
 from feedline.formats.scanning import Chunk, Format, Position
-from feedline.formats.storage import File
+from feedline.formats.store import File
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,6 +33,9 @@ class File:
     def peek(self, count: int, start: int = 0) -> bytes:
         return b"".join(self.read(start, start + count, count))
 
+    def content(self) -> bytes:
+        return b"".join(self.read(step=max(self.size, 1)))
+
     def provenance(self) -> Any:
         return self.path, self.size, self.stamp
 

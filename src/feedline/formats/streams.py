@@ -4,10 +4,10 @@ import codecs
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 
 from feedline import _native
-from feedline.formats.storage import File
+from feedline.formats.store import File
 
 # Fixed, so that the same bytes come out of a damaged file whatever the options are.
 _COMPRESSED_STEP, _INFLATED_STEP = 128 << 10, 1 << 20
@@ -51,10 +51,6 @@ def inflate(pieces: Iterable[bytes], compression: str) -> Iterator[bytes]:
         raise BrokenStream(f"the {compression} data is cut short; copy or write the file again")
 
 
-def compressor(compression: str) -> Any:
-    return isal_zlib.compressobj(2, wbits=31 if compression == "gzip" else 15)
-
-
 def _to_utf8(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(encoding)()
     try:
@@ -66,7 +62,7 @@ def _to_utf8(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise BrokenStream(reason, skippable=False) from None
 
 
-def is_utf8(encoding: str | None) -> bool:
+def needs_no_decoding(encoding: str | None) -> bool:
     return encoding is None or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
@@ -86,7 +82,7 @@ class Content:
         self._file, self._at = file, start
         self._stop = file.size if stop is None else min(stop, file.size)
         self._pieces: Iterator[Any] | None = None
-        if compression or not is_utf8(encoding):
+        if compression or not needs_no_decoding(encoding):
             self._pieces = _converted(file, compression, encoding, start, step)
         elif not file.store.is_local:
             self._pieces = file.read(start, stop, step)
@@ -118,7 +114,7 @@ def _converted(
     pieces = file.read(step=_COMPRESSED_STEP)
     if compression:
         pieces = inflate(pieces, compression)
-    if encoding and not is_utf8(encoding):
+    if encoding and not needs_no_decoding(encoding):
         pieces = _to_utf8(pieces, encoding)
     for piece in pieces:
         for offset in range(start, len(piece), step):

@@ -10,19 +10,20 @@ import numpy as np
 
 from feedline.core.block import Block, join
 from feedline.core.columns import Column, Index, Strings
-from feedline.core.errors import name_list, one_of, whole
-from feedline.core.lists import flatten, leaf_of, with_leaf
+from feedline.core.errors import one_of, whole
+from feedline.core.lists import leaf_of, row_of_cell, with_leaf
 from feedline.core.plan import Op
 from feedline.core.run import Run
-from feedline.formats import streams
+from feedline.core.structure import named_columns
+from feedline.core.utf8 import invalid_utf8
 from feedline.formats.commit import Commit
+from feedline.formats.compressing import Compressing
 from feedline.formats.files import Path, index_location
 from feedline.formats.index import Marks, save_index
-from feedline.formats.scanning import invalid_utf8
-from feedline.formats.storage import Output, StorageOptions, split_location
+from feedline.formats.locations import split_location
+from feedline.formats.store import Output, StorageOptions
 
 Columns = dict[str, Column]
-_COMPRESSION_STEP = 128 << 10
 
 
 class Sink:
@@ -67,36 +68,9 @@ def bytes_as_text(run: Run, block: Block) -> Block:
             text = replace(leaf, is_text=True)
             columns[name] = with_leaf(column, text)
             for cell in invalid_utf8(text.flat)[:1]:
-                row = int(flatten(column)[0].searchsorted(cell, "right")) - 1
-                faults.append(
-                    (row, f"field {name!r} holds bytes that are not text; write Parquet instead")
-                )
+                reason = f"field {name!r} holds bytes that are not text; write Parquet instead"
+                faults.append((int(row_of_cell(column, cell)), reason))
     return run.origins.cut_at_first(faults, block.with_data(columns))
-
-
-class Compressing:
-    """Feeds the compressor pieces of one size, so its bytes do not depend on the blocks."""
-
-    def __init__(self, output: Output, compression: str) -> None:
-        self._output, self._compressor = output, streams.compressor(compression)
-        self._pending = bytearray()
-
-    def write(self, data: Any) -> None:
-        self._pending += memoryview(data)
-        size = len(self._pending) - len(self._pending) % _COMPRESSION_STEP
-        if size:
-            with memoryview(self._pending) as view:
-                starts = range(0, size, _COMPRESSION_STEP)
-                out = [self._compressor.compress(view[i : i + _COMPRESSION_STEP]) for i in starts]
-            del self._pending[:size]
-            self._output.write(b"".join(out))
-
-    def finish(self) -> None:
-        self._output.write(self._compressor.compress(self._pending) + self._compressor.flush())
-        self._output.finish()
-
-    def abandon(self) -> None:
-        self._output.abandon()
 
 
 class RecordSink(Sink):
@@ -201,34 +175,6 @@ class Writer:
             }
             if entries:
                 save_index(commit.store, index_location(commit.locations[0]), entries)
-
-
-def named_columns(data: Any, names: Sequence[str] | str | None = None) -> Columns:
-    """Fields by name. Those of nested dicts are named `outer/inner`."""
-    names = None if names is None else name_list(names)
-    if not isinstance(data, dict):
-        parts = data if isinstance(data, tuple) else (data,)
-        names = names or getattr(data, "_fields", None)
-        if names is None or len(set(names)) != len(names) or len(names) != len(parts):
-            raise ValueError(
-                f"the elements have {len(parts)} unnamed part(s); pass as many names=, "
-                "or make the elements dicts"
-            )
-        data = dict(zip(names, parts))
-    elif names is not None:
-        raise ValueError("names= is for tuples; rename the fields of a dict with select()")
-    fields = list(_flattened(data, ""))
-    if len(dict(fields)) < len(fields) or not fields:
-        raise ValueError(f"the fields need distinct names, not {[name for name, _ in fields]}")
-    return dict(fields)
-
-
-def _flattened(nest: Any, prefix: str) -> Iterator[tuple[str, Column]]:
-    for key, part in nest.items() if isinstance(nest, dict) else enumerate(nest):
-        if isinstance(part, Column):
-            yield f"{prefix}{key}", part
-        else:
-            yield from _flattened(part, f"{prefix}{key}/")
 
 
 def _gathered(blocks: Iterator[Block], size: int) -> Iterator[Block]:

@@ -54,7 +54,7 @@ class FieldSurvey:
         self._tally.add(arrow_view(values.astype(np.float32) if values.dtype == "f2" else values))
 
     def _add_strings(self, cells: Strings) -> None:
-        sizes = np.diff(cells.buffers()[1])
+        sizes = np.diff(cells.offsets)
         short = np.flatnonzero(sizes <= _LONGEST_COUNTED)
         self._too_long += len(cells) - len(short)
         self._tally.add((cells.take(short) if len(short) < len(cells) else cells).flat)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from feedline.formats.locations import store_for
 from feedline.formats.missing import defaults_by_name
-from feedline.formats.storage import store_for
 from feedline.formats.tfrecord.features import Feature, FixedLen
 from feedline.formats.tfrecord.parsing import Examples
 from feedline.inspection.fields import FieldSurvey

@@ -7,8 +7,8 @@ import numpy as np
 
 from feedline.core.origins import ROW_BITS
 from feedline.core.run import Run
+from feedline.core.structure import named_columns
 from feedline.formats.source import ReadFiles
-from feedline.formats.writing import named_columns
 from feedline.inspection.fields import FieldSurvey
 from feedline.inspection.images import Gallery
 from feedline.inspection.report import Report, Shard

@@ -15,7 +15,8 @@ from feedline.core.plan import Op
 from feedline.core.state import counters_of
 from feedline.core.structure import Nest
 from feedline.integrations.delivery import Delivery, convert
-from feedline.integrations.workers import ledger_of, share_of
+from feedline.integrations.ledger import ledger_of
+from feedline.integrations.workers import share_of
 
 
 def to_tensors(element: Nest, device: Any = None, pin_memory: bool = False) -> Nest:

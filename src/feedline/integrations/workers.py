@@ -1,26 +1,13 @@
-"""How a DataLoader's worker processes divide a pass, and agree on which epoch it is."""
+"""How a DataLoader's worker processes divide a pass."""
 
-import json
-import multiprocessing
-import os
-import shutil
-import tempfile
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from feedline.core.block import Block
-from feedline.core.plan import EpochCounter, Op, RowWise
+from feedline.core.plan import Op, RowWise
 from feedline.ops.batching import Batch
 from feedline.ops.positions import Counting
-
-_REMEMBERED_PASSES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,63 +31,3 @@ def share_of(plan: Op, worker: int, workers: int, size: int = 1) -> Op:
         size *= plan.batch_size if isinstance(plan, Batch) else 1
         return replace(plan, input=share_of(plan.input, worker, workers, size))
     return Turns(plan, size, worker, workers)
-
-
-class Ledger:
-    """An epoch count in a temporary file, where it outlives the workers that advance it."""
-
-    def __init__(self) -> None:
-        self._folder = tempfile.mkdtemp(prefix="feedline-epochs-")
-        weakref.finalize(self, _remove, self._folder, os.getpid())
-
-    def take(self, least: int) -> int:
-        """The epoch of a pass in the loader's own process."""
-        with self._entry(in_worker=False) as entry:
-            return _advance(entry, least)
-
-    def join(self, least: int, key: str, worker: int) -> int:
-        """The epoch of the pass named `key`. The first of its workers to ask begins it."""
-        with self._entry(in_worker=True) as entry:
-            passes = entry["passes"]
-            found = passes.pop(key, None)
-            if not found or worker in found["workers"]:  # Reseeding makes a key come again.
-                found = {"epoch": _advance(entry, least), "workers": []}
-            found["workers"].append(worker)
-            entry["passes"] = dict([*passes.items(), (key, found)][-_REMEMBERED_PASSES:])
-            return int(found["epoch"])
-
-    def continue_after(self, epoch: int, in_worker: bool) -> None:
-        with self._entry(in_worker) as entry:
-            entry["next"] = epoch + 1
-
-    @contextmanager
-    def _entry(self, in_worker: bool) -> Iterator[dict[str, Any]]:
-        # Each loader process counts alone: ranks that inherit one ledger need the same epochs.
-        parent = multiprocessing.parent_process()
-        path = Path(self._folder, str(parent.pid if in_worker and parent else os.getpid()))
-        with FileLock(path.with_suffix(".lock")):
-            entry = json.loads(path.read_text()) if path.exists() else {"next": 0, "passes": {}}
-            yield entry
-            path.with_suffix(".new").write_text(json.dumps(entry))
-            path.with_suffix(".new").replace(path)
-
-
-def _advance(entry: dict[str, Any], least: int) -> int:
-    epoch: int = max(entry["next"], least)
-    entry["next"] = epoch + 1
-    return epoch
-
-
-def _remove(folder: str, creator: int) -> None:
-    if os.getpid() == creator:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-_ledgers: weakref.WeakKeyDictionary[EpochCounter, Ledger] = weakref.WeakKeyDictionary()
-
-
-def ledger_of(counter: EpochCounter) -> Ledger:
-    """One for each random operator, so a loader built anew for each epoch also reshuffles."""
-    if counter not in _ledgers:
-        _ledgers[counter] = Ledger()
-    return _ledgers[counter]

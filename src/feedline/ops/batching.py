@@ -62,8 +62,9 @@ class Unbatch(Unary):
         return not any(isinstance(op, Batch) for op in self.walk())
 
     def read(self, run: Run, point: Json) -> Iterator[Block]:
-        for block in run.open(self.input, point):
-            yield unbatch(run, block).at(block.cursor)
+        blocks = (as_sequences(run, block, "unbatch") for block in run.open(self.input, point))
+        for block in run.settle(blocks):
+            yield unbatch(block).at(block.cursor)
 
 
 class Rows(Unary):
@@ -79,29 +80,34 @@ class Rows(Unary):
                             "a function changed the size of these batches, so their rows are "
                             "unclear; if the first axis is still the rows, call unbatch() first"
                         )
-                block = unbatch(run, block)
+                block = unbatch(block.with_data(map_leaves(as_lists, block.data)))
             yield block
 
 
-def unbatch(run: Run, block: Block) -> Block:
-    def split(name: str, column: Column) -> Lists:
+def as_sequences(run: Run, block: Block, purpose: str) -> Block:
+    """Each field as `Lists`, up to an error at the first element whose fields differ in length."""
+
+    def sequences(name: str, column: Column) -> Lists:
         if not column.rank:
-            raise TypeError(f"cannot unbatch {name}: it is a scalar, with no axis to split")
+            raise TypeError(f"{purpose} needs sequences, and {name} is a scalar; leave it out")
         return as_lists(column)
 
-    data = map_named(split, block.data)
+    data = map_named(sequences, block.data)
     first, *others = leaves(data)
-    offsets, lengths = first.offsets, first.lengths
-    if differing := [
-        int((o.lengths != lengths).argmax()) for o in others if (o.offsets != offsets).any()
-    ]:
-        row = min(differing)
-        found = map_leaves(lambda column: int(column.lengths[row]), data)
-        rows = unbatch(run, block.slice(0, row))
-        rows.error = run.origins.error(f"cannot unbatch fields of lengths {found}", block, row)
-        return rows
+    faults = []
+    for other in others:
+        if (differ := other.offsets != first.offsets).any():
+            row = int(differ.argmax()) - 1
+            found = map_leaves(lambda column, row=row: int(column.lengths[row]), data)
+            faults.append((row, f"{purpose} needs fields of one length, not {found}"))
+    return run.origins.cut_at_first(faults, block.with_data(data))
 
-    rows = Block(map_leaves(lambda column: column.child, data), block.origins)
+
+def unbatch(block: Block) -> Block:
+    """The items of a block from `as_sequences`."""
+    first = leaves(block.data)[0]
+    offsets, lengths = first.offsets, first.lengths
+    rows = Block(map_leaves(lambda column: column.child, block.data), block.origins)
     if block.origins.rank and np.array_equal((origins := as_lists(block.origins)).offsets, offsets):
         rows.origins = origins.child
         if block.keys is None:

@@ -13,8 +13,8 @@ from feedline.core.columns import Dense, Index, Numbers, Strings, arrow_view, nu
 from feedline.core.lists import concat, flatten
 from feedline.core.plan import Op
 from feedline.core.run import Run
+from feedline.core.string_kernels import strings_of
 from feedline.core.structure import leaves
-from feedline.text.shapes import strings_of
 
 
 @dataclass(frozen=True)

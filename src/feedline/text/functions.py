@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from feedline.core.columns import Dense, Numbers, Strings, numpy_view, resolve_dtype
 from feedline.core.errors import DataError, excerpt, one_of, whole
+from feedline.core.string_kernels import as_text, stripped, typed_like
+from feedline.core.utf8 import invalid_utf8
 from feedline.formats.csv.cells import CellType
-from feedline.formats.scanning import invalid_utf8
 from feedline.text.hashing import bucket_of, buckets_of, spelled
-from feedline.text.shapes import apply, as_text, encoded, on_strings, typed_like
+from feedline.text.shapes import apply, encoded, on_strings
 
 _WHITESPACE = " \t\n\v\f\r"
 
@@ -65,10 +66,6 @@ def strip(values: Any) -> Any:
     if isinstance(values, bytes):
         return values.strip()
     return on_strings(stripped, values)
-
-
-def stripped(strings: Strings) -> Strings:
-    return typed_like(strings, pc.ascii_trim_whitespace(as_text(strings)))
 
 
 def regex_replace(values: Any, pattern: str | bytes, rewrite: str | bytes) -> Any:

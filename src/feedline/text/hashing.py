@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from feedline import _native
 from feedline.core.columns import Dense, Index, Numbers, Strings, arrow_view, numpy_view
-from feedline.text.shapes import strings_of
+from feedline.core.string_kernels import strings_of
 
 
 def spelled(keys: Dense) -> Strings:

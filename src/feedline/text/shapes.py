@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from feedline.core.columns import Column, Dense, Strings, numpy_view, type_name
+from feedline.core.columns import Column, Dense
 from feedline.core.lists import Lists, as_lists, leaf_of, with_leaf
+from feedline.core.string_kernels import strings_of
 from feedline.core.values import one_row
 
 
@@ -36,39 +34,7 @@ def on_strings(kernel: Callable[[Any], Column], value: Any, rank: int = 0) -> An
     return apply(lambda column: kernel(with_leaf(column, strings_of(leaf_of(column)))), value, rank)
 
 
-def strings_of(column: Dense) -> Strings:
-    """The column as users see it: a missing string is empty, and an empty list is text."""
-    if isinstance(column, Strings):
-        return column if column.valid is None else replace(column, valid=None)
-    if column.values.size:
-        raise TypeError(f"expected text or bytes, not {type_name(column.dtype)}")
-    return Strings.from_objects([]).reshape(len(column), column.shape)
-
-
-def as_text(strings: Strings) -> pa.Array:
-    """For Arrow's ASCII kernels, which pass over other bytes but accept only the text type."""
-    return replace(strings, is_text=True).flat
-
-
-def typed_like(strings: Strings, result: pa.Array) -> Strings:
-    """The way back from `as_text`."""
-    return replace(Strings.of(result), is_text=strings.is_text)
-
-
-def from_arrow_lists(lists: pa.Array, like: Strings) -> Lists:
-    """The result of one of Arrow's splitting kernels, with the type of `like`."""
-    offsets = numpy_view(lists.offsets, np.int32).astype(np.int64) if len(lists) else [0]
-    return Lists(np.asarray(offsets), typed_like(like, lists.values), ragged=True)
-
-
-def encoded(literal: Any, name: str) -> bytes:
-    if not isinstance(literal, str | bytes):
-        raise TypeError(f"{name} must be text or bytes, not {type(literal).__name__}")
-    return literal.encode() if isinstance(literal, str) else literal
-
-
-def literal_for(strings: Strings, literal: bytes) -> pa.Array:
-    """One string with the type of `strings`. For text, it must be UTF-8."""
-    return Strings.from_objects(
-        [literal.decode() if strings.is_text else literal], strings.is_text
-    ).flat
+def encoded(given: Any, name: str) -> bytes:
+    if not isinstance(given, str | bytes):
+        raise TypeError(f"{name} must be text or bytes, not {type(given).__name__}")
+    return given.encode() if isinstance(given, str) else given

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline import _native
 from feedline.core.columns import (
     TEXT,
     Column,
@@ -21,16 +20,18 @@ from feedline.core.columns import (
 from feedline.core.errors import whole
 from feedline.core.lists import Lists, as_lists, flatten, leaf_of, with_leaf
 from feedline.core.ragged import Ragged
-from feedline.core.values import one_row
-from feedline.text.functions import checked_utf8
-from feedline.text.shapes import (
+from feedline.core.string_kernels import (
     as_text,
-    encoded,
     from_arrow_lists,
-    literal_for,
-    on_strings,
+    literal,
+    not_empty,
+    split_at,
+    split_words,
     strings_of,
 )
+from feedline.core.values import one_row
+from feedline.text.functions import checked_utf8
+from feedline.text.shapes import encoded, on_strings
 
 
 def split(values: Any, sep: str | bytes | None = None, maxsplit: int = -1) -> Any:
@@ -50,7 +51,7 @@ def split(values: Any, sep: str | bytes | None = None, maxsplit: int = -1) -> An
 
     def kernel(strings: Strings) -> Lists:
         if separator:
-            return split_at(strings, literal_for(strings, separator)[0].as_py(), cuts)
+            return split_at(strings, literal(separator, strings.is_text).as_py(), cuts)
         if cuts < 0:
             return split_words(strings)
         text = pc.ascii_ltrim_whitespace(as_text(strings))
@@ -59,21 +60,6 @@ def split(values: Any, sep: str | bytes | None = None, maxsplit: int = -1) -> An
         )
 
     return on_strings(kernel, values)
-
-
-def split_words(strings: Strings) -> Lists:
-    words, offsets = _native.split_words(*strings.buffers())
-    return Lists(offsets, Strings.from_buffers(words, strings.is_text), ragged=True)
-
-
-def split_at(strings: Strings, separator: str | bytes, cuts: int = -1) -> Lists:
-    return from_arrow_lists(pc.split_pattern(strings.flat, separator, max_splits=cuts), strings)
-
-
-def not_empty(tokens: Lists) -> Lists:
-    words = strings_of(leaf_of(tokens))
-    kept = np.flatnonzero(np.diff(words.offsets))
-    return Lists(kept.searchsorted(tokens.offsets), words.take(kept), ragged=True)
 
 
 def chars(values: Any) -> Any:
@@ -131,7 +117,7 @@ def join(tokens: Any, separator: str | bytes = "") -> Any:
 def _joined(rows: Lists, glue: bytes) -> Strings:
     words = strings_of(leaf_of(rows))
     lists = pa.LargeListArray.from_arrays(arrow_view(rows.offsets), words.flat)
-    return Strings.of(pc.binary_join(lists, literal_for(words, glue)[0]))
+    return Strings.of(pc.binary_join(lists, literal(glue, words.is_text)))
 
 
 def _joined_by_item(parts: list[Column], glue: bytes) -> Any:
@@ -142,7 +128,7 @@ def _joined_by_item(parts: list[Column], glue: bytes) -> Any:
     if len({strings.dtype for strings in flat}) > 1:
         raise TypeError("cannot join text with bytes")
     arguments = [s.flat if part.rank else s.flat[0] for s, part in zip(flat, parts)]
-    joined = pc.binary_join_element_wise(*arguments, literal_for(flat[0], glue)[0])
+    joined = pc.binary_join_element_wise(*arguments, literal(glue, flat[0].is_text))
     leaf = leaf_of(model)
     return as_lists(
         with_leaf(model, Strings.of(joined).reshape(len(leaf), leaf.shape))

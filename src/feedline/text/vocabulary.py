@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Hashable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 
 import numpy as np
 
 from feedline import _native
 from feedline.core.columns import (
-    BYTES,
     TEXT,
     Array,
     Column,
@@ -22,62 +22,31 @@ from feedline.core.columns import (
     resolve_dtype,
     type_name,
 )
-from feedline.core.errors import DataError, excerpt, one_of, printable, warn, whole
+from feedline.core.errors import DataError, excerpt, printable, warn, whole
 from feedline.core.lists import concat
 from feedline.core.plan import plan_in
-from feedline.core.values import to_column
 from feedline.formats.files import Path
-from feedline.formats.storage import File, StorageOptions
+from feedline.formats.store import File, StorageOptions
 from feedline.text import wordfile
 from feedline.text.counting import Counts, count_plan
 from feedline.text.hashing import bucket_of, buckets_of, spelled
+from feedline.text.numbering import (
+    Numbering,
+    Rules,
+    Word,
+    special_tokens,
+    unknown_token,
+    word_at,
+    word_column,
+    word_like,
+)
 from feedline.text.shapes import apply
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
-Word = str | bytes | int
 _FORMAT, _VERSION = "feedline.vocabulary", 1
 _INT64 = np.dtype(np.int64)
-
-
-class Numbering(TypedDict, total=False):
-    numbering: Literal["tensorflow", "keras"]
-    mask_token: Word | None
-
-
-@dataclass(frozen=True)
-class _Rules:
-    """How ids are given out."""
-
-    num_oov_buckets: int | None = None
-    default: int | str | bytes | None = -1
-    numbering: str = "tensorflow"
-    mask_token: Word | None = None
-
-    def __post_init__(self) -> None:
-        one_of("numbering", self.numbering, "tensorflow", "keras")
-        if self.mask_token is not None and not self.keras:
-            raise ValueError("mask_token is for numbering='keras'; otherwise list it as a word")
-        if self.default != -1 and not self.has_default:
-            raise ValueError("default has no use beside num_oov_buckets or numbering='keras'")
-
-    @property
-    def keras(self) -> bool:
-        return self.numbering == "keras"
-
-    @property
-    def buckets(self) -> int:
-        given = self.num_oov_buckets
-        return int(self.keras) if given is None else whole("num_oov_buckets", given, 0)
-
-    @property
-    def has_default(self) -> bool:
-        return not (self.buckets or self.keras)
-
-    @property
-    def masks(self) -> int:
-        return int(self.mask_token is not None)
 
 
 class Vocabulary:
@@ -109,11 +78,11 @@ class Vocabulary:
                 f"words must be a list in the order of their ids, not a {type(words).__name__}; "
                 "for a file, use Vocabulary.from_file"
             )
-        column = _word_column(words)
-        rules = _Rules(num_oov_buckets, default, numbering, mask_token)
-        self._set_up(column.slice(_special_tokens(column, rules), len(column)), rules)
+        column = word_column(words)
+        rules = Rules(num_oov_buckets, default, numbering, mask_token)
+        self._set_up(column.slice(special_tokens(column, rules), len(column)), rules)
 
-    def _set_up(self, words: Dense, rules: _Rules, file: str | None = None) -> Self:
+    def _set_up(self, words: Dense, rules: Rules, file: str | None = None) -> Self:
         if not len(words):
             raise ValueError("a vocabulary needs at least one word")
         self._words, self._rules = words, rules
@@ -122,7 +91,7 @@ class Vocabulary:
         self._first_word = rules.masks + rules.buckets if rules.keras else 0
 
         # The table lists the words, then the mask token.
-        mask = [] if rules.mask_token is None else [_word_like(words, rules.mask_token)]
+        mask = [] if rules.mask_token is None else [word_like(words, rules.mask_token)]
         self._listed = cast(Dense, concat(words, *mask))
         buffers = spelled(self._listed).buffers()
         self._table = _native.WordTable(*buffers)
@@ -139,7 +108,7 @@ class Vocabulary:
         return self
 
     def _repetition(self, first: int, again: int, file: str | None) -> DataError:
-        word = excerpt(_item(self._listed, first))
+        word = excerpt(word_at(self._listed, first))
         if again == len(self._words):
             return DataError(f"the mask token {word} is also a word; remove that word", file)
         if file:
@@ -168,7 +137,7 @@ class Vocabulary:
         Raises:
             DataError: A line is empty or repeats an earlier one.
         """
-        rules = _Rules(num_oov_buckets, default, **options)
+        rules = Rules(num_oov_buckets, default, **options)
         return _loaded(*wordfile.locate(path, storage_options), dtype, encoding, rules)
 
     @classmethod
@@ -196,7 +165,7 @@ class Vocabulary:
         """
         if (plan := plan_in(dataset)) is None:
             raise TypeError("build counts a Dataset; for a list of words, use Vocabulary(words)")
-        rules = _Rules(num_oov_buckets, default, **options)
+        rules = Rules(num_oov_buckets, default, **options)
         return cls._from_counts(count_plan(plan), min_count, max_size, reserved, rules)
 
     @classmethod
@@ -206,14 +175,14 @@ class Vocabulary:
         min_count: int = 1,
         max_size: int | None = None,
         reserved: Iterable[Word] = (),
-        rules: _Rules | None = None,
+        rules: Rules | None = None,
     ) -> Vocabulary:
         if isinstance(reserved, str | bytes):
             raise TypeError(f"reserved must be a list of words, such as [{reserved!r}]")
-        rules, ranked = rules or _Rules(), counts.ranked()
-        first = [_word_like(ranked.words, word) for word in reserved]
+        rules, ranked = rules or Rules(), counts.ranked()
+        first = [word_like(ranked.words, word) for word in reserved]
         size = None if max_size is None else whole("max_size", max_size, max(len(first), 1))
-        mask = [] if rules.mask_token is None else [_word_like(ranked.words, rules.mask_token)]
+        mask = [] if rules.mask_token is None else [word_like(ranked.words, rules.mask_token)]
         kept = ranked.counts >= whole("min_count", min_count, 1)
         taken = spelled(cast(Dense, concat(ranked.words.slice(0, 0), *first, *mask)))
         kept &= (
@@ -279,7 +248,7 @@ class Vocabulary:
 
     def _unknown_ids(self, keys: Dense, unknown: Index) -> Index | int:
         if not self._buckets:
-            return self._default_for(_item(keys, int(unknown[0])))
+            return self._default_for(word_at(keys, int(unknown[0])))
         if self._buckets == 1:
             return self._first_bucket
         if self._rules.keras and isinstance(keys, Numbers):
@@ -315,7 +284,7 @@ class Vocabulary:
 
     @cached_property
     def _decoded(self) -> Column:
-        return concat(self._listed, _unknown_token(self._words))
+        return concat(self._listed, unknown_token(self._words))
 
     @property
     def words(self) -> Array:
@@ -346,7 +315,7 @@ class Vocabulary:
 
     def _to_state(self) -> dict[str, Any]:
         """The words and all settings, fit for JSON. Bytes are spelled in Latin-1."""
-        mask = _item(self._listed, len(self._words)) if self._rules.masks else None
+        mask = word_at(self._listed, len(self._words)) if self._rules.masks else None
         default = self._default if self._rules.has_default else -1
         rules = replace(
             self._rules, num_oov_buckets=self._buckets, default=default, mask_token=_for_json(mask)
@@ -370,62 +339,32 @@ class Vocabulary:
         if state["dtype"] == "bytes":
             words = [word.encode("latin-1") for word in words]
             mask = None if mask is None else mask.encode("latin-1")
-        rules = _Rules(state["num_oov_buckets"], state["default"], state["numbering"], mask)
-        return cls.__new__(cls)._set_up(_word_column(words), rules)
+        rules = Rules(state["num_oov_buckets"], state["default"], state["numbering"], mask)
+        return cls.__new__(cls)._set_up(word_column(words), rules)
+
+    def _to_bytes(self) -> bytes:
+        return json.dumps(self._to_state()).encode()
+
+    @classmethod
+    def _from_bytes(cls, content: bytes) -> Vocabulary:
+        return cls._from_state(json.loads(content))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._from_state, (self._to_state(),)
 
 
 @lru_cache(maxsize=64)
-def _loaded(file: File, _: Hashable, dtype: Any, encoding: str, rules: _Rules) -> Vocabulary:
+def _loaded(file: File, _: Hashable, dtype: Any, encoding: str, rules: Rules) -> Vocabulary:
     resolved = resolve_dtype(dtype)
     if resolved.kind not in "TOiu":
         raise TypeError(f"dtype must be str, bytes or int, not {dtype!r}")
     words = wordfile.read_words(file, _INT64 if resolved.kind in "iu" else resolved, encoding)
-    if _special_tokens(words, rules):
+    if special_tokens(words, rules):
         warn(
             f"{printable(file.path)} starts with Keras's special tokens, which count as words in a "
             "file; if it was written from get_vocabulary(), delete those lines"
         )
     return Vocabulary.__new__(Vocabulary)._set_up(words, rules, file.path)
-
-
-def _word_column(words: Iterable[Word]) -> Dense:
-    column = to_column(words if isinstance(words, np.ndarray) else list(words))
-    if not column.rank and column.dtype.kind in "iu" and (column.stacked() < 2**63).all():
-        return Numbers(column.stacked().astype(np.int64))
-    if column.rank or (len(column) and not isinstance(column, Strings)):
-        raise TypeError("words must be a flat list of text, of bytes or of int64")
-    return cast(Dense, column)
-
-
-def _word_like(words: Dense, word: Word) -> Dense:
-    """One word, as a column of the type of `words`."""
-    if words.dtype == BYTES and isinstance(word, str):
-        word = word.encode()
-    column = _word_column([word])
-    if len(words) and column.dtype != words.dtype:
-        raise TypeError(f"{excerpt(word)} cannot be among words of type {type_name(words.dtype)}")
-    return column
-
-
-def _unknown_token(words: Dense) -> Dense:
-    return _word_like(words, "[UNK]" if isinstance(words, Strings) else -1)
-
-
-def _special_tokens(words: Dense, rules: _Rules) -> int:
-    """How many of the first words are the ones that Keras's `get_vocabulary` puts there."""
-    count = rules.masks + rules.buckets
-    if not rules.keras or not 0 < count <= len(words):
-        return 0
-    mask = [] if rules.mask_token is None else [_item(_word_like(words, rules.mask_token), 0)]
-    expected = mask + [_item(_unknown_token(words), 0)] * rules.buckets
-    return count if words.slice(0, count).stacked().tolist() == expected else 0
-
-
-def _item(column: Dense, position: int) -> Word:
-    return cast(Word, column.slice(position, position + 1).stacked().tolist()[0])
 
 
 def _for_json(word: Word | None) -> str | int | None:

@@ -13,23 +13,22 @@ from feedline.core.columns import BYTES, TEXT, Dense, Strings, arrow_strings, nu
 from feedline.core.errors import DataError, excerpt, printable, warn
 from feedline.core.lists import concat
 from feedline.core.options import current_options
+from feedline.core.string_kernels import as_text, literal
 from feedline.formats.commit import write_atomically
 from feedline.formats.csv.cells import CellType
 from feedline.formats.lines import Lines
-from feedline.formats.storage import File, StorageOptions, store_for
-from feedline.text.shapes import as_text, literal_for
+from feedline.formats.locations import existing_file, store_for
+from feedline.formats.store import File, StorageOptions
 
 _CLOCK_TICK = 0.02  # Writes this close together may give a file the same times.
 
 
 def locate(path: Any, storage_options: StorageOptions) -> tuple[File, Hashable]:
     """The file, and what else tells it from a copy with the same size and modification time."""
-    store, location = store_for(path, storage_options)
-    if (file := store.find(location)) is None:
-        raise FileNotFoundError(f"there is no vocabulary file {printable(store.display(location))}")
-    if not store.is_local:
+    file = existing_file(path, storage_options)
+    if not file.store.is_local:
         return file, None
-    status = os.stat(location)
+    status = os.stat(file.anchor)
     if 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK:
         time.sleep(_CLOCK_TICK - age)  # From then on, any write shows in the times.
     return file, (status.st_dev, status.st_ino, status.st_ctime_ns)
@@ -82,7 +81,5 @@ def write_words(words: Strings, path: Any, storage_options: StorageOptions) -> N
             f"the word {excerpt(words.flat[min(unfit)].as_py())} {unfit[min(unfit)]}, so a file "
             "with one word on each line cannot hold it; clean the text before it is counted"
         )
-    text = Strings.of(as_text(words))
-    end, glue = (literal_for(text, literal)[0] for literal in (b"\n", b""))
-    lines = Strings.of(pc.binary_join_element_wise(text.flat, end, glue))
+    lines = Strings.of(pc.binary_join_element_wise(as_text(words), literal("\n"), literal("")))
     write_atomically(*store_for(path, storage_options), lines.used().data)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError, printable, warn
 from feedline.formats.commit import write_atomically
-from feedline.formats.storage import File, Store
+from feedline.formats.store import File, Store
 
 FORMAT, VERSION = "feedline.checkpoint", 1
 _MANIFEST = "checkpoint.json"
@@ -38,7 +38,7 @@ def _encode(checkpoint: Checkpoint) -> memoryview:
 
 
 def _decode(file: File) -> Checkpoint:
-    content = io.BytesIO(file.peek(max(file.size, 1)))
+    content = io.BytesIO(file.content())
     try:
         with zipfile.ZipFile(content) as archive:
             fields = json.loads(archive.read(_MANIFEST))

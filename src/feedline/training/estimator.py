@@ -10,7 +10,8 @@ from feedline.core.iterator import DatasetIterator
 from feedline.core.plan import Op
 from feedline.dataset import Dataset
 from feedline.formats.files import Path
-from feedline.formats.storage import StorageOptions, store_for
+from feedline.formats.locations import store_for
+from feedline.formats.store import StorageOptions
 from feedline.ops.launcher import rank_and_world
 from feedline.training.adapters import adapt
 from feedline.training.adapters.base import Adapter

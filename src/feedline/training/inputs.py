@@ -16,9 +16,9 @@ from feedline.core.ragged import Ragged
 from feedline.core.structure import Nest, leaves
 from feedline.dataset import Dataset, plan_of
 from feedline.ops.batching import Batch
+from feedline.ops.bucketing import BatchByTokens, BucketBySequenceLength
 from feedline.ops.distributing import Distribute
 from feedline.ops.positions import Repeat
-from feedline.ops.sequences import BatchByTokens, BucketBySequenceLength
 from feedline.training.ranks import Ranks
 
 Input: TypeAlias = Dataset | Callable[[], Dataset]

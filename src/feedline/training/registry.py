@@ -1,10 +1,7 @@
 """The variables, vocabularies and statistics that checkpoints keep beside the model."""
 
-import json
 import re
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from feedline.core.errors import excerpt, warn
@@ -14,6 +11,7 @@ from feedline.training.ranks import Ranks
 from feedline.training.statistics import Statistics
 from feedline.training.variable import Variable
 
+# Each has `_to_bytes` and `_from_bytes`, which are no part of the public API.
 _KINDS: dict[str, Any] = {"variable": Variable, "vocabulary": Vocabulary, "statistics": Statistics}
 _NAME = re.compile(r"\w[\w.-]*")
 _FILE = re.compile(rf"objects/(\d+)/({'|'.join(_KINDS)})/({_NAME.pattern})")
@@ -32,7 +30,7 @@ class Registry:
         if kept is not obj:
             if isinstance(obj, Variable) and _form(obj) == _form(kept):
                 obj.assign(kept.numpy())
-            elif _encode(obj) != _encode(kept):
+            elif obj._to_bytes() != kept._to_bytes():
                 raise ValueError(
                     f"this {kind} differs from the one kept as {name!r}, which the model depends "
                     f"on; use estimator.registered({name!r}), or a new model_dir"
@@ -47,7 +45,7 @@ class Registry:
     def files(self, ranks: Ranks) -> dict[str, bytes]:
         """Rank 0's objects, and the variables in which other ranks differ from it."""
         own = {
-            f"{_kind(obj)}/{name}": _encode(obj)
+            f"{_kind(obj)}/{name}": obj._to_bytes()
             for name, obj in self._objects.items()
             if isinstance(obj, Variable) or not ranks.rank
         }
@@ -64,7 +62,7 @@ class Registry:
         for match in filter(None, map(_FILE.fullmatch, files)):  # Rank 0's come first.
             rank, kind, name = match.groups()
             if rank == "0" or (int(rank), saved_ranks) == (own, ranks):
-                self._objects[name] = _decode(kind, files[match[0]])
+                self._objects[name] = _KINDS[kind]._from_bytes(files[match[0]])
             elif saved_ranks != ranks:
                 warn(f"the number of ranks has changed, so each gets rank 0's value of {name!r}")
 
@@ -80,19 +78,3 @@ def _kind(obj: Any) -> str:
 
 def _form(obj: Any) -> Any:
     return isinstance(obj, Variable) and (obj.shape, obj.dtype)
-
-
-def _encode(obj: Any) -> bytes:
-    if isinstance(obj, Vocabulary):  # Its own file would leave out the numbering.
-        return json.dumps(obj._to_state()).encode()
-    with tempfile.TemporaryDirectory() as folder:
-        obj.save(path := Path(folder, "object"))
-        return path.read_bytes()
-
-
-def _decode(kind: str, content: bytes) -> Any:
-    if _KINDS[kind] is Vocabulary:
-        return Vocabulary._from_state(json.loads(content))
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "object")).write_bytes(content)
-        return _KINDS[kind].load(path)

@@ -21,7 +21,8 @@ from feedline.core.values import to_column
 from feedline.dataset import Dataset, plan_of
 from feedline.formats.commit import write_atomically
 from feedline.formats.files import Path
-from feedline.formats.storage import StorageOptions, store_for
+from feedline.formats.locations import existing_file, store_for
+from feedline.formats.store import StorageOptions
 from feedline.ops.batching import Rows
 
 FORMAT, VERSION = "feedline.statistics", 1
@@ -151,6 +152,15 @@ class Statistics:
 
     def save(self, path: Path, *, storage_options: StorageOptions = None) -> None:
         """Writes a JSON file, all or nothing."""
+        write_atomically(*store_for(path, storage_options), self._to_bytes())
+
+    @classmethod
+    def load(cls, path: Path, *, storage_options: StorageOptions = None) -> Statistics:
+        """Reads what `save` wrote."""
+        file = existing_file(path, storage_options)
+        return cls._from_bytes(file.content(), file.path)
+
+    def _to_bytes(self) -> bytes:
         fields: dict[str, Any] = {
             name: {"mean": mean.tolist(), "variance": self.variance[name].tolist()}
             for name, mean in self.mean.items()
@@ -158,25 +168,20 @@ class Statistics:
         for name, known in self.categories.items():
             binary = isinstance(known[0], bytes)
             fields[name] = {"hex": [v.hex() for v in known]} if binary else {"categories": known}
-        text = json.dumps({"format": FORMAT, "version": VERSION, "fields": fields})
-        write_atomically(*store_for(path, storage_options), text.encode())
+        return json.dumps({"format": FORMAT, "version": VERSION, "fields": fields}).encode()
 
     @classmethod
-    def load(cls, path: Path, *, storage_options: StorageOptions = None) -> Statistics:
-        """Reads what `save` wrote."""
-        store, location = store_for(path, storage_options)
-        if not (file := store.find(location)):
-            raise FileNotFoundError(f"{store.display(location)} does not exist")
+    def _from_bytes(cls, content: bytes, path: str | None = None) -> Statistics:
         try:
-            saved = json.loads(b"".join(file.read()))
+            saved = json.loads(content)
             if (saved["format"], saved["version"]) == (FORMAT, VERSION):
                 return cls._from_fields(saved["fields"])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise DataError("this is not a whole file from Statistics.save", file.path) from error
+            raise DataError("this is not a whole file from Statistics.save", path) from error
         raise DataError(
             f"this is version {saved['version']} of {excerpt(saved['format'])}, and this Feedline "
             f"reads version {VERSION} of {FORMAT!r}; for a later version, upgrade Feedline",
-            file.path,
+            path,
         )
 
     @classmethod

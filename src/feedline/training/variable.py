@@ -13,9 +13,11 @@ from feedline.core.columns import BYTES, TEXT, Array, Index, Shape, resolve_dtyp
 from feedline.core.errors import excerpt
 from feedline.core.lists import leaf_of
 from feedline.core.values import one_row
+from feedline.formats.commit import write_atomically
 from feedline.formats.files import Path
-from feedline.formats.storage import StorageOptions
-from feedline.training.variable_file import read_array, write_array
+from feedline.formats.locations import existing_file, store_for
+from feedline.formats.store import StorageOptions
+from feedline.training import variable_file
 
 
 class Variable:
@@ -157,7 +159,7 @@ class Variable:
 
     def save(self, path: Path, *, storage_options: StorageOptions = None) -> None:
         """Replaces a file with the current value, or leaves it as it was."""
-        write_array(self.numpy(), path, storage_options)
+        write_atomically(*store_for(path, storage_options), self._to_bytes())
 
     @classmethod
     def load(cls, path: Path, *, storage_options: StorageOptions = None) -> Self:
@@ -166,7 +168,15 @@ class Variable:
         Raises:
             DataError: The file is damaged, or is not a saved variable.
         """
-        array = read_array(path, storage_options)
+        file = existing_file(path, storage_options)
+        return cls._from_bytes(file.content(), file.path)
+
+    def _to_bytes(self) -> bytes:
+        return variable_file.encode(self.numpy())
+
+    @classmethod
+    def _from_bytes(cls, content: bytes, path: str | None = None) -> Self:
+        array = variable_file.decode(content, path)
         return cls(array, array.dtype)
 
 

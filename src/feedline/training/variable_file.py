@@ -12,17 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.core.columns import TEXT, Array, Strings, resolve_dtype, type_name
-from feedline.core.errors import DataError, excerpt, printable
+from feedline.core.errors import DataError, excerpt
 from feedline.core.values import to_column
-from feedline.formats.commit import write_atomically
-from feedline.formats.files import Path
-from feedline.formats.storage import StorageOptions, store_for
 
 FORMAT, VERSION = "feedline.variable", 1
 _OPENING = json.dumps({"format": FORMAT}).removesuffix("}").encode()
 
 
-def write_array(array: Array, path: Path, storage_options: StorageOptions) -> None:
+def encode(array: Array) -> bytes:
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -35,20 +32,15 @@ def write_array(array: Array, path: Path, storage_options: StorageOptions) -> No
         buffers: list[Any] = [offsets.view(np.uint8), data]
     else:
         buffers = [cells.stacked().view(np.uint8)]
-    parts: list[Any] = [f"{json.dumps(header)}\n".encode(), *(memoryview(b) for b in buffers)]
-    checksum = 0
+    parts, checksum = [f"{json.dumps(header)}\n".encode(), *buffers], 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
-    write_atomically(*store_for(path, storage_options), *parts, checksum.to_bytes(4, "little"))
+    return b"".join([*parts, checksum.to_bytes(4, "little")])
 
 
-def read_array(path: Path, storage_options: StorageOptions) -> Array:
-    store, location = store_for(path, storage_options)
-    if (file := store.find(location)) is None:
-        raise FileNotFoundError(f"there is no file {printable(store.display(location))}")
-    if file.peek(len(_OPENING)) != _OPENING:
-        raise DataError("this is not a file that Variable.save wrote", file.path)
-    content = file.peek(file.size)
+def decode(content: bytes, path: str | None = None) -> Array:
+    if not content.startswith(_OPENING):
+        raise DataError("this is not a file that Variable.save wrote", path)
     try:
         start = content.index(b"\n") + 1
         header = json.loads(content[:start])
@@ -57,9 +49,9 @@ def read_array(path: Path, storage_options: StorageOptions) -> Array:
                 raise ValueError("its checksum is wrong")
             return _cells(header, memoryview(content)[start:-4])
     except (ValueError, LookupError, TypeError, RecursionError, pa.ArrowException) as error:
-        raise DataError(f"the file is damaged ({error}); restore it", file.path) from None
+        raise DataError(f"the file is damaged ({error}); restore it", path) from None
     reason = f"the file has format version {excerpt(version)}, not {VERSION}; upgrade Feedline"
-    raise DataError(reason, file.path)
+    raise DataError(reason, path)
 
 
 def _cells(header: dict[str, Any], payload: memoryview) -> Array:

@@ -22,7 +22,8 @@ from feedline.core.columns import (
     with_validity,
 )
 from feedline.core.errors import excerpt
-from feedline.formats.scanning import NOT_UTF8, Faults, invalid_utf8
+from feedline.core.utf8 import NOT_UTF8, invalid_utf8, text_at
+from feedline.formats.scanning import Faults
 
 INTEGER = r"[+-]?[0-9]+"
 DECIMAL = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
@@ -69,7 +70,7 @@ class CellType:
             )
         values, doubts = self._narrowed(values, text)
         doubts |= dict.fromkeys(bad_form.tolist(), f"which is not {self._noun}")
-        faults = {i: f"has {excerpt(_text_of(cells, i))}, {why}" for i, why in doubts.items()}
+        faults = {i: f"has {excerpt(text_at(cells, i))}, {why}" for i, why in doubts.items()}
         return Numbers(
             values if values.flags.writeable else values.copy(), valid, self.as_float
         ), faults
@@ -115,7 +116,7 @@ class CellType:
             limits = np.iinfo(self.dtype)
             long = matches(text, rf"-.*|[0-9]{{{len(str(limits.max))},}}") & good
             for i in np.flatnonzero(long).tolist():
-                digits = _text_of(text, i)
+                digits = text_at(text, i)
                 good[i] = len(digits) < 400 and limits.min <= int(digits) <= limits.max
         return _without(text, ~good), np.flatnonzero(validity(text) & ~good)
 
@@ -124,7 +125,7 @@ class CellType:
         doubts: Faults = {}
         if self.dtype.kind in "iu":
             for i in _zero_led(text).tolist():
-                cell = _text_of(text, i)
+                cell = text_at(text, i)
                 if "x" in cell.lower():
                     doubts[i] = f"which is not {self._noun}"
                 elif self.inferred:
@@ -135,7 +136,7 @@ class CellType:
             large = EXACT_IN_FLOAT64 if self.inferred else np.inf
             if not -large < values.min() <= values.max() < large:
                 for i in np.flatnonzero(np.abs(values) >= large).tolist():
-                    cell, value = _text_of(text, i), float(values[i])
+                    cell, value = text_at(text, i), float(values[i])
                     if np.isinf(value) and re.fullmatch(DECIMAL, cell):
                         doubts[i] = f"which is too large for {self.dtype}"
                     elif re.fullmatch(INTEGER, cell) and int(cell) != value:
@@ -148,10 +149,6 @@ def _zero_led(text: pa.Array) -> Any:
     data, offsets = Strings.of(text).buffers()
     longer = np.flatnonzero((offsets[1:] - offsets[:-1] > 1) & validity(text))
     return longer[data[offsets[longer]] == ord("0")]
-
-
-def _text_of(cells: pa.Array, index: int) -> str:
-    return str(cells[index].as_buffer().to_pybytes().decode(errors="replace"))
 
 
 def _flags(result: pa.Array) -> Array:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from feedline.core.columns import EXACT_IN_FLOAT64, TEXT, Array, Strings, validity
 from feedline.core.errors import DataError, excerpt, warn
+from feedline.core.utf8 import text_at
 from feedline.formats.csv.cells import FLOAT, INTEGER, MARKERS, CellType, among, matches, trimmed
 
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
@@ -35,13 +36,10 @@ class SampledColumn:
     def _like(self, pattern: str) -> Array:
         return matches(self._text, pattern)
 
-    def _value(self, index: int) -> str:
-        return str(self._text[index].as_buffer().to_pybytes().decode(errors="replace"))
-
     def _refuse(self, flags: Array, question: str, remedy: str) -> DataError:
         index = int(flags.argmax())
         reason = (
-            f"column {self.name!r} has {self._value(index)!r}, {question}; pass {remedy}, "
+            f"column {self.name!r} has {text_at(self._text, index)!r}, {question}; pass {remedy}, "
             f"or dtype={{{self.name!r}: str}} to keep it as text"
         )
         return self._complain(int(self._rows[index]), reason)
@@ -100,7 +98,7 @@ class SampledColumn:
                 odd, "but the file's numbers have the other decimal mark", "decimal="
             )
         if 2 * odd.sum() < len(odd):
-            words = {self._value(i) for i in np.flatnonzero(odd).tolist()}
+            words = {text_at(self._text, i) for i in np.flatnonzero(odd).tolist()}
             if len(words) <= 2:
                 reason = (
                     f"column {self.name!r} is read as text because of {excerpt(sorted(words))} "

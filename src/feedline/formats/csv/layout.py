@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from feedline import _native
 from feedline.core.errors import DataError, excerpt
+from feedline.core.utf8 import NOT_UTF8, is_utf8
 from feedline.formats.csv.cells import DECIMAL, MARKERS
-from feedline.formats.scanning import NOT_UTF8
 
 DELIMITERS = ",;\t|"
 _ROWS = 100
@@ -19,7 +19,7 @@ _QUOTED = re.compile(r'"[^"]*"')
 class Dialect(NamedTuple):
     delimiter: str
     spaced: bool = False  # spaces after the delimiter belong to it
-    quoted: bool = True
+    quoted: bool = True  # The kernels take it; only `decode_csv` ever turns it off.
 
 
 class Row(NamedTuple):
@@ -71,7 +71,7 @@ class Head:
             return next((dialect, rows) for dialect, rows in tables.items() if not rows)
         first = next(iter(tables.values()))[0]
         raw = self.data[first.start : first.end]
-        if b"\0" in raw or raw.decode(errors="ignore").encode() != raw:
+        if b"\0" in raw or not is_utf8(raw):
             raise self.error(NOT_UTF8, first)
 
         agreement = {

@@ -24,13 +24,14 @@ from feedline.core.errors import DataError, excerpt, name_list, whole
 from feedline.core.lists import concat
 from feedline.core.options import Options, current_options
 from feedline.core.plan import summary
+from feedline.core.provenance import Memo
 from feedline.core.structure import Nest
 from feedline.formats.csv.cells import CellType, matches
 from feedline.formats.csv.inference import SampledColumn
 from feedline.formats.csv.layout import Dialect, Head, Row
 from feedline.formats.missing import defaults_by_name, filled
 from feedline.formats.scanning import Chunk, Faults, Frames, Layout, Position, Scanned
-from feedline.formats.storage import File
+from feedline.formats.store import File
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _DAMAGE = {
@@ -112,7 +113,7 @@ class Csv(Scanned):
         self._groups: dict[CellType, list[str]] = defaultdict(list)
         for name, kind in self.types.items():
             self._groups[kind].append(name)
-        self._known_positions: dict[Table, Index] = {}
+        self._known_positions: Memo[Table, Index] = Memo()
 
     def settings(self) -> dict[str, Json]:
         types = {name: type_name(kind.dtype) for name, kind in self.types.items()}

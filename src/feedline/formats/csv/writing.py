@@ -12,6 +12,7 @@ from feedline.core.columns import Column, Dense, Index, Strings
 from feedline.core.errors import excerpt
 from feedline.core.lists import densify
 from feedline.core.run import Run
+from feedline.core.string_kernels import literal
 from feedline.formats.csv.reading import Shape
 from feedline.formats.writing import Columns, Encoder, bytes_as_text
 
@@ -48,7 +49,7 @@ class CsvEncoder(Encoder):
 
     def encode(self, columns: Columns) -> tuple[Any, Index]:
         cells = [self._cells(columns[name]) for name in self._names]
-        lines = pc.binary_join_element_wise(*cells, _text(","), null_handling="replace")
+        lines = pc.binary_join_element_wise(*cells, literal(","), null_handling="replace")
         # Readers pass over a row of nothing but commas, so one with no values gets a quote.
         lines = pc.replace_substring_regex(lines, "^(,*)$", r'""\1')
         data, offsets = Strings.of(_around("", lines, "\n")).buffers()
@@ -67,12 +68,8 @@ class CsvEncoder(Encoder):
         return _around('"', pc.replace_substring(text, '"', '""'), '"')
 
 
-def _text(value: str) -> pa.Scalar:
-    return Strings.from_objects([value]).flat[0]
-
-
 def _around(before: str, text: pa.Array, after: str) -> pa.Array:
-    return pc.binary_join_element_wise(_text(before), text, _text(after), _text(""))
+    return pc.binary_join_element_wise(literal(before), text, literal(after), literal(""))
 
 
 def _scalars(name: str, column: Column) -> Columns:

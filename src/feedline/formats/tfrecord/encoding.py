@@ -9,7 +9,7 @@ from feedline import _native
 from feedline.core.block import Block
 from feedline.core.columns import Array, Column, Index, Numbers, Strings
 from feedline.core.errors import DataError, excerpt, name_list, warn
-from feedline.core.lists import Lists, as_lists, flatten, leaf_of, with_leaf
+from feedline.core.lists import Lists, as_lists, flatten, leaf_of, row_of_cell, with_leaf
 from feedline.core.run import Run
 from feedline.core.values import one_row
 from feedline.formats.tfrecord.features import kind_of
@@ -115,8 +115,7 @@ def _unwritable(name: str, column: Column) -> list[tuple[int, str]]:
         why = "has a missing integer among others; pass defaults= to the reader"
     else:
         return []
-    row = int(flatten(column)[0].searchsorted(bad.argmax(), "right")) - 1 if bad.any() else None
-    return [] if row is None else [(row, f"field {name!r} {why}")]
+    return [(int(row_of_cell(column, bad.argmax())), f"field {name!r} {why}")] if bad.any() else []
 
 
 def _loss(wide: Array, narrow: Array) -> str | None:

@@ -28,10 +28,11 @@ from feedline.core.options import current_options
 from feedline.core.plan import summary
 from feedline.core.ragged import fill_value
 from feedline.core.structure import Nest
+from feedline.core.utf8 import invalid_utf8
 from feedline.core.values import to_column
 from feedline.formats.missing import blank, defaults_by_name
-from feedline.formats.scanning import Chunk, Faults, invalid_utf8
-from feedline.formats.storage import File
+from feedline.formats.scanning import Chunk, Faults
+from feedline.formats.store import File
 from feedline.formats.tfrecord.features import Feature, FixedLen, VarLen, kind_of
 from feedline.formats.tfrecord.records import Records
 

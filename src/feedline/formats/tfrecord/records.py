@@ -9,10 +9,11 @@ from feedline.core.columns import Strings
 from feedline.core.errors import one_of, warn
 from feedline.core.structure import Nest
 from feedline.formats.commit import Commit
+from feedline.formats.compressing import Compressing
 from feedline.formats.files import Path
+from feedline.formats.locations import store_for
 from feedline.formats.scanning import Chunk, Faults, Frames, Scanned
-from feedline.formats.storage import StorageOptions, store_for
-from feedline.formats.writing import Compressing
+from feedline.formats.store import StorageOptions
 
 _REMEDY = "restore the file, or pass on_error='skip' to read the undamaged records"
 _DAMAGE = {

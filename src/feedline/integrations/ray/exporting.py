@@ -14,7 +14,7 @@ from feedline.core.lists import Lists, densify, leaf_of
 from feedline.core.options import Options
 from feedline.core.plan import Op
 from feedline.core.run import Run
-from feedline.formats.writing import named_columns
+from feedline.core.structure import named_columns
 from feedline.integrations.ray.parts import parts_for_cluster
 from feedline.integrations.ray.tasks import task_options
 from feedline.ops.batching import Rows

@@ -16,7 +16,7 @@ from feedline.core.plan import Op, RowWise, Unary
 from feedline.core.run import Run
 from feedline.formats.scanning import Chunk, Position, Scanned
 from feedline.formats.source import ReadFiles
-from feedline.formats.storage import File
+from feedline.formats.store import File
 from feedline.integrations.ray.tasks import cluster_cpus, in_tasks
 from feedline.ops.mapping import Keep, Map
 

@@ -9,10 +9,12 @@ from itertools import islice
 from feedline.core.block import Block
 from feedline.core.plan import Op
 from feedline.core.run import Run
+from feedline.core.structure import named_columns
 from feedline.formats.commit import Commit
 from feedline.formats.index import Marks
-from feedline.formats.storage import Store, split_location
-from feedline.formats.writing import Encoder, Writer, named_columns
+from feedline.formats.locations import split_location
+from feedline.formats.store import Store
+from feedline.formats.writing import Encoder, Writer
 from feedline.integrations.ray.folding import fold_here, fold_in_tasks
 from feedline.integrations.ray.parts import equal_parts, reader_of
 

@@ -1,4 +1,4 @@
-"""Batching by sequence length: buckets, a token budget, and packing."""
+"""Batching by sequence length: in buckets, or within a token budget."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -8,13 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.core.block import START, Backlog, Block, Cursor, Json, join
-from feedline.core.columns import Column, Index, Numbers, offsets_of
+from feedline.core.columns import Index, Numbers, offsets_of
 from feedline.core.lists import Lists, as_lists
-from feedline.core.origins import first_origins
 from feedline.core.plan import Unary, code_fingerprint
-from feedline.core.random import mix
 from feedline.core.run import Run
-from feedline.core.structure import Nest, leaves, map_leaves, map_named, spread
+from feedline.core.structure import leaves
 from feedline.ops import collate
 from feedline.ops.calls import Call, call_on
 
@@ -157,81 +155,4 @@ class BatchByTokens(Unary):
         longest = np.maximum.accumulate(lengths[: self.max_tokens // lengths[0]])
         return int(
             (longest * np.arange(1, len(longest) + 1)).searchsorted(self.max_tokens, "right")
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Pack(Unary):
-    """The restart point is [the input's cursor, the tokens of that row that are already out]."""
-
-    count_follows_data = groups_rows = True
-
-    length: int
-    split: bool
-    padding_values: Nest = field(compare=False)
-
-    def read(self, run: Run, point: Json) -> Iterator[Block]:
-        cursor, used = point or (START, 0)
-        backlog = Backlog()
-        for block in run.settle(self._aligned(run, b) for b in run.open(self.input, cursor)):
-            backlog.add(block)
-            rows = backlog.rows()
-            ends, cuts = leaves(rows.data)[0].offsets, [used]
-            while (limit := cuts[-1] + self.length) < ends[-1]:
-                cut = limit if self.split else int(ends[ends.searchsorted(limit, "right") - 1])
-                if cut == cuts[-1]:
-                    break
-                cuts.append(cut)
-            if len(cuts) > 1:
-                yield self._packs(rows, np.array(cuts)).at((rows.cursor, used))
-            row = int(ends.searchsorted(cuts[-1], "right")) - 1
-            if limit < ends[-1]:
-                reason = f"length {ends[row + 1] - ends[row]} does not fit in {self.length}"
-                raise run.origins.error(f"{reason}; pass split=True to cut sequences", rows, row)
-            backlog.drop(row)
-            used = cuts[-1] - int(ends[row])
-        if len(backlog):
-            rows = backlog.rows()
-            cuts = [used, leaves(rows.data)[0].offsets[-1]]
-            yield self._packs(rows, np.array(cuts)).at((rows.cursor, used))
-
-    def _aligned(self, run: Run, block: Block) -> Block:
-        def sequences(name: str, column: Column) -> Lists:
-            if not column.rank:
-                raise TypeError(f"pack needs sequences, and {name} is a scalar; select the others")
-            return as_lists(column)
-
-        block = block.with_data(map_named(sequences, block.data))
-        lengths = np.array([column.lengths for column in leaves(block.data)])
-        if not (differ := (lengths != lengths[0]).any(axis=0)).any():
-            return block
-        row = int(differ.argmax())
-        reason = f"pack needs fields of one length, not {lengths[:, row].tolist()}"
-        return block.failing_at(row, run.origins.error(reason, block, row))
-
-    def _packs(self, rows: Block, cuts: Index) -> Block:
-        first, last, offsets = int(cuts[0]), int(cuts[-1]), cuts - cuts[0]
-        ends = leaves(rows.data)[0].offsets
-        begins = np.zeros(last - first, bool)  # the tokens that begin a segment
-        begins[ends[(ends >= first) & (ends < last)] - first] = begins[offsets[:-1]] = True
-        segment = np.cumsum(begins)
-        positions = np.arange(len(begins)) - np.flatnonzero(begins)[segment - 1]
-        segment -= np.repeat(segment[offsets[:-1]] - 1, np.diff(offsets))
-
-        def padded(tokens: Column, fill: Any = None) -> Column:
-            sizes = [self.length, *[None] * tokens.rank]
-            return collate.pad(Lists(offsets, tokens), np.arange(len(offsets)), sizes, fill)[0]
-
-        fills = spread(self.padding_values, rows.data)
-        data = map_leaves(
-            lambda c, fill: padded(c.child.slice(first, last), fill), rows.data, fills
-        )
-        extra = {"segment_ids": padded(Numbers(segment)), "positions": padded(Numbers(positions))}
-        if isinstance(data, dict) and (taken := data.keys() & extra):
-            raise ValueError(f"pack would replace the field {taken.pop()!r}; rename it")
-        owners = ends.searchsorted(cuts[:-1], "right") - 1
-        return Block(
-            data | extra if isinstance(data, dict) else (data, *extra.values()),
-            Numbers(first_origins(rows)[owners]),
-            keys=None if rows.keys is None else mix(rows.keys[owners], cuts[:-1] - ends[owners]),
         )

@@ -1,13 +1,12 @@
-"""Where files live: `Store` is the local disk, and `RemoteStore` is everything with a URL."""
+"""From a path or URL to its store: `Store` is the local disk, and `RemoteStore` all else."""
 
 import os
 import re
 from typing import Any
 
-from feedline.formats.store import File, Output, StorageOptions, Store
+from feedline.core.errors import printable
+from feedline.formats.store import File, StorageOptions, Store
 from feedline.formats.urls import is_url, without_query
-
-__all__ = ["File", "Output", "StorageOptions", "Store", "split_location", "store_for"]
 
 
 def store_for(path: Any, storage_options: StorageOptions = None) -> tuple[Store, str]:
@@ -18,6 +17,13 @@ def store_for(path: Any, storage_options: StorageOptions = None) -> tuple[Store,
     from feedline.formats.remote import RemoteStore  # fsspec is slow to import.
 
     return RemoteStore(location, storage_options), location
+
+
+def existing_file(path: Any, storage_options: StorageOptions) -> File:
+    store, location = store_for(path, storage_options)
+    if (file := store.find(location)) is None:
+        raise FileNotFoundError(f"there is no file {printable(store.display(location))}")
+    return file
 
 
 def split_location(location: str) -> tuple[str, str]:
