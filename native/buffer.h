@@ -11,7 +11,7 @@
 #include <utility>
 
 #ifdef _MSC_VER
-#define PREFETCH(address)
+#define PREFETCH(address) static_cast<void>(address)
 #define NOINLINE __declspec(noinline)
 #define FLATTEN
 #else

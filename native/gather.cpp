@@ -65,29 +65,38 @@ Buffer<uint8_t> Gather::fixed(std::span<const ColumnPart> parts, size_t row_size
 Packed Gather::strings(std::span<const ColumnPart> parts) const {
   require(parts.size() == lengths_.size());
   for (size_t i = 0; i < parts.size(); ++i) require(parts[i].offsets.size() == lengths_[i] + 1);
+  size_t available = 0, rows_available = 1;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    available += parts[i].offsets.back() - parts[i].offsets.front();
+    rows_available += lengths_[i];
+  }
   for (const auto [part, start, rows] : dense_) {
     const auto& [data, bounds] = parts[part];
     warm(&bounds[start], rows * sizeof(int64_t));
     warm(data.data() + bounds[start], bounds[start + rows] - bounds[start]);
   }
-  // Two passes whose loads do not depend on each other, so that cache misses overlap.
   Packed packed;
-  Buffer<const char*> sources;
-  const size_t count = places_.size();
-  const Place* const places = places_.view().data();
-  const char** const from = sources.extend(count);
-  int64_t* const offsets = packed.offsets.extend(count) - 1;
-  int64_t size = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const auto [part, row] = places[i];
-    const auto& [data, bounds] = parts[part];
-    const int64_t start = bounds[row], end = bounds[row + 1];
-    from[i] = data.data() + start;
-    offsets[i + 1] = size += end - start;
+  packed.data.reserve((available / rows_available + 1) * places_.size());
+  packed.offsets.reserve(places_.size() + 1);
+  // Finding a group of strings before moving any lets their cache misses overlap.
+  constexpr size_t kGroup = 256;
+  const char* from[kGroup];
+  for (auto left = places_.view(); !left.empty();) {
+    const size_t count = std::min(kGroup, left.size());
+    int64_t* const offsets = packed.offsets.extend(count) - 1;
+    int64_t size = offsets[0];
+    for (size_t i = 0; i < count; ++i) {
+      const auto& [data, bounds] = parts[left[i].part];
+      const int64_t start = bounds[left[i].row], end = bounds[left[i].row + 1];
+      from[i] = data.data() + start;
+      PREFETCH(from[i]);
+      offsets[i + 1] = size += end - start;
+    }
+    uint8_t* const out = packed.data.extend(size - offsets[0]) - offsets[0];
+    for (size_t i = 0; i < count; ++i)
+      copy_bytes(out + offsets[i], from[i], offsets[i + 1] - offsets[i]);
+    left = left.subspan(count);
   }
-  uint8_t* const out = packed.data.extend(size);
-  for (size_t i = 0; i < count; ++i)
-    copy_bytes(out + offsets[i], from[i], offsets[i + 1] - offsets[i]);
   return packed;
 }
 

@@ -15,6 +15,11 @@ PyArrayObject* as_array(nb::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
 }
 
+// An address to prefetch, which need not lie in any object.
+const void* beside(const void* pointer, int bytes) {
+  return reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(pointer) + bytes);
+}
+
 nb::object checked(PyObject* result) {
   if (!result) throw nb::python_error();
   return nb::steal(result);
@@ -62,6 +67,8 @@ nb::object to_bytes_array(Data data, Integers offsets) {
   for (size_t i = 0; i < strings.size(); ++i) {
     const Bytes bytes = strings[i];
     if (!(items[i] = PyBytes_FromStringAndSize(nullptr, bytes.size()))) throw nb::python_error();
+    // Python hands out neighbouring blocks, upwards or downwards, and would wait for each.
+    for (const int step : {-384, 384}) PREFETCH(beside(items[i], step));
     copy_bytes(PyBytes_AS_STRING(items[i]), bytes.data(), bytes.size());
   }
   return result;
@@ -99,7 +106,7 @@ void put_text_rows(nb::handle target, Integers rows, nb::handle source) {
     for (size_t i = row * width; i < (row + 1) * width; ++i) {
       npy_static_string old{0, nullptr};
       NpyString_load(allocator.get(), slot(array, i), &old);
-      PREFETCH(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(old.buf) - 8));
+      PREFETCH(beside(old.buf, -8));  // where the allocator keeps its size
     }
   }
   size_t next = 0;

@@ -42,7 +42,8 @@ def shuffle_windows(
     held, more = _fill(run, blocks, lambda block: block)
     if more:
         return sort_by_key(run, _keyed(_emptying(held, blocks), seed_of(number)))
-    extra = min(feed.at_hand // window, _MOST_WINDOWS)
+    fitting = run.options.largest_block // max(sum(block.nbytes for block in held), 1)
+    extra = min(feed.at_hand // window, max(fitting - 1, 0), _MOST_WINDOWS)
     held += feed.pieces(extra * window)
     seeds = [seed_of(number + later) for later in range(1 + extra)]
     return _picked(run, held, partial(_native.permutations, seeds, sum(map(len, held))))

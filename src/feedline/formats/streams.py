@@ -93,7 +93,11 @@ class Content:
         if (
             self._pieces is None
         ):  # Reading `rest` again is quicker than joining it to the new bytes.
-            start, self._at = self._at - len(rest), min(self._at + more, self._stop)
+            start, self._at = self._at - len(rest), self._at + more
+            if (
+                self._stop - self._at < more // 4
+            ):  # Too little would be left for a chunk of its own.
+                self._at = self._stop
             data = self._file.peek(self._at - start, start) if start < self._at else b""
             return memoryview(data), self._at == self._stop, None
         parts, final, broken = [rest] if len(rest) else [], False, None

@@ -46,6 +46,8 @@ def split(values: Any, sep: str | bytes | None = None, maxsplit: int = -1) -> An
     separator = b"" if sep is None else encoded(sep, "sep")
     cuts = whole("maxsplit", maxsplit, -1)
     if isinstance(values, str):
+        if not separator and cuts < 0:
+            return split_words(Strings.from_objects([values])).child.stacked()
         parts = values.encode().split(separator or None, cuts)
         return np.array([part.decode() for part in parts], TEXT)
 

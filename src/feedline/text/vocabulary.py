@@ -25,6 +25,7 @@ from feedline.core.columns import (
 from feedline.core.errors import DataError, excerpt, printable, warn, whole
 from feedline.core.lists import concat
 from feedline.core.plan import plan_in
+from feedline.core.values import to_column
 from feedline.formats.files import Path
 from feedline.formats.store import File, StorageOptions
 from feedline.text import wordfile
@@ -211,9 +212,8 @@ class Vocabulary:
         if isinstance(self._words, Strings):
             if isinstance(words, str | bytes):
                 return np.int64(self._id_of(words))
-            one_sentence = type(words) is np.ndarray and words.ndim == 1 and len(words) <= 64
-            if one_sentence and words.dtype == TEXT:  # Too little to repay setting up columns.
-                return np.fromiter(map(self._id_of, words.tolist()), _INT64, len(words))
+            if type(words) is np.ndarray and words.ndim == 1 and words.dtype == TEXT:
+                return self._ids_of(cast(Dense, to_column(words))).stacked()  # one sentence
         return apply(self._ids_of, words)
 
     def _position(self, word: Word) -> int:
