@@ -76,7 +76,7 @@ Packed Gather::strings(std::span<const ColumnPart> parts) const {
     warm(data.data() + bounds[start], bounds[start + rows] - bounds[start]);
   }
   Packed packed;
-  packed.data.reserve((available / rows_available + 1) * places_.size());
+  packed.data.reserve(std::min(available, (available / rows_available + 1) * places_.size()));
   packed.offsets.reserve(places_.size() + 1);
   // Finding a group of strings before moving any lets their cache misses overlap.
   constexpr size_t kGroup = 256;

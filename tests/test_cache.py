@@ -83,12 +83,14 @@ SCALE = {}
 def scaled(x): return x * {}
 class Step:
     FACTOR = {}
-    def __call__(self, x): return self.apply(x)
-    def apply(self, x): return x * self.FACTOR * {}
+    @classmethod
+    def __call__(cls, x): return cls.apply(x) * {}
+    @staticmethod
+    def apply(x): return x * Step.FACTOR * {}
 """
 
 
-@pytest.mark.parametrize("edited", range(4))
+@pytest.mark.parametrize("edited", range(5))
 def test_an_edit_to_the_users_own_module_is_noticed(tmp_path, monkeypatch, edited):
     def cached(*factors):
         prep = types.ModuleType("prep")
@@ -97,6 +99,6 @@ def test_an_edit_to_the_users_own_module_is_noticed(tmp_path, monkeypatch, edite
         dataset = fl.range(1, 2).map(lambda x: prep.scaled(x) * prep.SCALE).map(prep.Step())
         return elements(dataset.cache(tmp_path / "c")), (tmp_path / "c.feedline-cache").stat()
 
-    _, first = cached(1, 1, 1, 1)
-    assert cached(1, 1, 1, 1)[1].st_mtime_ns == first.st_mtime_ns
-    assert cached(*(2 if place == edited else 1 for place in range(4)))[0] == [2]
+    _, first = cached(1, 1, 1, 1, 1)
+    assert cached(1, 1, 1, 1, 1)[1].st_mtime_ns == first.st_mtime_ns
+    assert cached(*(2 if place == edited else 1 for place in range(5)))[0] == [2]

@@ -10,6 +10,7 @@ import time
 import traceback
 import warnings
 from collections import namedtuple
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -337,6 +338,7 @@ def test_positions_count_in_the_first_element_wherever_a_pass_starts(save):
         lambda: fl.read_csv(files[0]).concatenate(fl.read_csv(files[1])).as_tuple(),
         lambda: fl.list_files(files).flat_map(fl.read_csv).as_tuple(0, 1),
         lambda: lines.shuffle().map(json.loads).as_tuple(),
+        lambda: lines.shuffle(9, reshuffle_each_iteration=False).map(json.loads).as_tuple(),
     ):
         assert [element for _, element in check_resume(build)] == [(1, 2)] * 5
 
@@ -344,6 +346,8 @@ def test_positions_count_in_the_first_element_wherever_a_pass_starts(save):
 def test_repeat_ends_when_a_generator_is_used_up():
     numbers = iter([1, 2])
     assert list(fl.from_generator(lambda: numbers).repeat().take(5)) == [1, 2]
+    lucky = fl.from_generator(lambda: range(10)).shuffle(10).take(1).filter(lambda n: n < 8)
+    assert len(elements(lucky.repeat().take(40))) == 40
 
 
 def test_a_state_is_refused_for_a_generator_with_other_arguments():
@@ -363,3 +367,33 @@ def test_options_reach_every_thread(save):
 def test_a_ragged_of_narrow_strings_takes_a_longer_fill():
     words = fl.Ragged(np.array(["a", "b", "c"]), [0, 1, 3])
     assert words.to_dense("<pad>").tolist() == [["a", "<pad>"], ["b", "c"]]
+
+
+def test_an_interrupt_while_strings_are_made_loses_no_row(monkeypatch):
+    words = [str(n) for n in range(2000)]
+    iterator = iter(fl.from_tensor_slices({"n": np.arange(2000), "w": words}))
+    rows = [next(iterator)]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupted = property(Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("feedline.core.columns.Strings.offsets", interrupted)
+        rows.extend(iterator)
+    assert plain([*rows, *iterator]) == [{"n": n, "w": word} for n, word in enumerate(words)]
+
+
+def test_two_threads_cannot_be_in_next_at_once():
+    iterator = iter(fl.range(1).map(lambda _: next(iterator)))
+    with pytest.raises(ValueError, match="under a lock"):
+        next(iterator)
+
+
+def test_an_iterator_pickles_at_its_position():
+    iterator = iter(fl.range(9).shuffle(3))
+    next(iterator)
+    assert list(pickle.loads(pickle.dumps(iterator))) == list(iterator)
+
+
+def test_choosing_by_position_calls_a_cached_function_once_for_each_row():
+    calls = []
+    rows = fl.range(5).map(lambda n: calls.append(n) or {"n": n}).cache().shuffle(3).as_tuple()
+    assert [sorted(rows) for _ in range(2)] == [[(n,) for n in range(5)]] * 2
+    assert calls == list(range(5))

@@ -126,3 +126,12 @@ def test_splitting_groups_that_each_epoch_makes_anew_warns(group):
     for safe in group(rows).shuffle(), rows.shuffle().batch(10).unbatch():
         part = safe.split([0.5, 0.5])[0]
         assert sorted(elements(part, 0)) == sorted(elements(part, 1))
+
+
+def test_large_rows_spill_even_if_interleaved_with_small_ones(save, monkeypatch):
+    spilled, real = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **how: spilled.append(1) or real(**how))
+    files = [save(("x" * size + "\n") * 4000, f"{size}.txt") for size in (1, 1000)]
+    with fl.options(memory_limit=6_000_000, threads=1):
+        assert len(list(fl.read_text(files, cycle_length=2).shuffle())) == 8000
+    assert spilled

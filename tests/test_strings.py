@@ -158,3 +158,26 @@ def test_to_number():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        strings.lower,
+        strings.strip,
+        strings.normalize,
+        strings.length,
+        strings.chars,
+        strings.join,
+        lambda words: strings.split(words, "b"),
+        lambda words: strings.split(words, maxsplit=1),
+        lambda words: strings.ngrams(words, 2),
+        lambda words: strings.regex_replace(words, "A", "xx"),
+        lambda words: strings.hash_bucket(words, 100),
+    ],
+)
+def test_a_batch_from_the_middle_of_a_block(change):
+    lines = ["Ab B", "C", "Dé E FbF", "G", "", "AAA b"]
+    batches = fl.from_tensor_slices(strings.split(lines)).ragged_batch(2)
+    expected = [plain(change(strings.split(lines[i : i + 2]))) for i in (0, 2, 4)]
+    assert [plain(change(batch)) for batch in batches] == expected

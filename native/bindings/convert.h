@@ -2,7 +2,6 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 
 #include "../buffer.h"
 
@@ -39,12 +38,14 @@ class Borrowed {
 using Data = const Borrowed<char>&;
 using Integers = const Borrowed<int64_t>&;
 
+// A flat array that owns memory from malloc. `kind` is NumPy's letter: i, u or f.
+nb::object owning_array(void* data, size_t size, char kind, size_t item_size);
+
 template <class T>
 nb::object to_numpy(Buffer<T>& buffer) {
   const size_t size = buffer.size();
-  T* data = buffer.release();
-  nb::capsule owner(data, [](void* memory) noexcept { std::free(memory); });
-  return nb::ndarray<nb::numpy, T>(data, {size}, owner).cast();
+  const char kind = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u';
+  return owning_array(buffer.release(), size, kind, sizeof(T));
 }
 
 // (data, offsets)
@@ -68,7 +69,7 @@ void bind_delivery(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_examples(nb::module_& module);
 void bind_rows(nb::module_& module);
-void bind_strings(nb::module_& module);
+void bind_arrays(nb::module_& module);
 void bind_text(nb::module_& module);
 
 }  // namespace feedline

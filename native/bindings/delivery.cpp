@@ -23,19 +23,31 @@ struct Dicts {
   }
 };
 
-// Hands out `_rows` and counts them in `_taken`. A subclass's `_next_block` gives the element
-// after.
+// Hands out `_rows` and counts them in `_taken`. A subclass has `_next_block`, which gives the
+// element after them, and `_rewind`, for when an interrupt has left them spoilt.
 struct Handout {
   nb::iterator rows = nb::iter(nb::tuple());
   size_t taken = 0;
+  bool busy = false;
 
   static PyObject* next(PyObject* object) {
     if (!nb::inst_ready(object)) return nullptr;
     Handout& self = *nb::inst_ptr<Handout>(object);
+    if (std::exchange(self.busy, true)) {
+      PyErr_SetString(PyExc_ValueError,
+                      "another thread is in next(); share an iterator under a lock");
+      return nullptr;
+    }
     const nb::object rows = self.rows;  // Another thread may close the iterator meanwhile.
     PyObject* row = PyIter_Next(rows.ptr());
-    if (!row && !PyErr_Occurred()) row = PyObject_CallMethod(object, "_next_block", nullptr);
-    self.taken += row != nullptr;
+    if (row || !PyErr_Occurred()) {
+      if (!row) row = PyObject_CallMethod(object, "_next_block", nullptr);
+      self.taken += row != nullptr;
+    } else {
+      const nb::error_scope original;
+      Py_XDECREF(PyObject_CallMethod(object, "_rewind", nullptr));
+    }
+    self.busy = false;
     return row;
   }
 };

@@ -6,7 +6,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // Python need not free every object before it exits.
   bind_formats(module);
   bind_examples(module);
-  bind_strings(module);
+  bind_arrays(module);
   bind_text(module);
   bind_rows(module);
   bind_delivery(module);

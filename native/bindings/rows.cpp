@@ -55,36 +55,45 @@ nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& c
   return out;
 }
 
+size_t size_of(const ColumnPart& strings) {
+  const Offsets offsets = strings.offsets;
+  return offsets.empty() ? 0 : offsets.back() - offsets.front() + offsets.size_bytes();
+}
+
+nb::tuple take(Data data, Integers offsets, Integers index) {
+  const ColumnPart part{data.bytes(), offsets.span()};
+  if (part.offsets.size() - 1 > UINT32_MAX) throw std::length_error("too many strings");
+  const auto count = static_cast<uint32_t>(part.offsets.size() - 1);
+  const Weave all{1, count, 1, 0, count};
+  Packed taken = sized(size_of(part) / part.offsets.size() * index.span().size(), [&] {
+    return Gather(index.span(), {&all, 1}).strings({&part, 1});
+  });
+  return to_numpy(taken);
+}
+
+nb::tuple join(nb::iterable given) {
+  Held held;
+  std::vector<ColumnPart> parts;
+  size_t size = 0;
+  for (nb::handle part : given) size += size_of(parts.emplace_back(held.strings(part)));
+  Packed joined = sized(size, [&] { return join_strings(parts); });
+  return to_numpy(joined);
+}
+
+nb::object pad(Data values, Data filler, Integers starts, Integers offsets, size_t size) {
+  auto rows = sized(size * filler.bytes().size(), [&] {
+    return pad_runs(values.bytes(), filler.bytes(), starts.span(), offsets.span(), size);
+  });
+  return to_numpy(rows);
+}
+
 }  // namespace
 
 void bind_rows(nb::module_& module) {
   module.def("gather", gather);
-  module.def("take_strings", [](Data data, Integers offsets, Integers index) {
-    const ColumnPart part{data.bytes(), offsets.span()};
-    if (part.offsets.size() - 1 > UINT32_MAX) throw std::length_error("too many strings");
-    const auto count = static_cast<uint32_t>(part.offsets.size() - 1);
-    const Weave all{1, count, 1, 0, count};
-    Packed taken = sized(index.bytes().size(), [&] {
-      return Gather(index.span(), {&all, 1}).strings({&part, 1});
-    });
-    return to_numpy(taken);
-  });
-  module.def("join_strings", [](nb::iterable given) {
-    Held held;
-    std::vector<ColumnPart> parts;
-    size_t size = 0;
-    for (nb::handle part : given)
-      size += parts.emplace_back(held.strings(part)).offsets.size_bytes();
-    Packed joined = sized(size, [&] { return join_strings(parts); });
-    return to_numpy(joined);
-  });
-  module.def(
-      "pad_runs", [](Data values, Data filler, Integers starts, Integers offsets, size_t size) {
-        auto rows = sized(size * filler.bytes().size(), [&] {
-          return pad_runs(values.bytes(), filler.bytes(), starts.span(), offsets.span(), size);
-        });
-        return to_numpy(rows);
-      });
+  module.def("take_strings", take);
+  module.def("join_strings", join);
+  module.def("pad_runs", pad);
   module.def("random_keys", [](uint64_t seed, uint64_t first, size_t count) {
     auto keys = random_keys(seed, first, count);
     return to_numpy(keys);

@@ -1,4 +1,4 @@
-"""Columns whose rows all have one shape: numbers in NumPy, strings in Arrow buffers."""
+"""Columns whose rows all have one shape: numbers, and strings in Arrow's layout."""
 
 from __future__ import annotations
 
@@ -174,9 +174,10 @@ class Strings(Column):
 
     @property
     def flat(self) -> pa.Array:
-        """The cells as an Arrow array, without a copy."""
-        bitmap = None if self.valid is None else _bitmap(self.valid)
-        return arrow_strings(self.buffers(), self.is_text, bitmap)
+        """The cells as an Arrow array. Some of its kernels go wrong unless offsets start at 0."""
+        first, bitmap = self.offsets[0], None if self.valid is None else _bitmap(self.valid)
+        packed = self.used(), self.offsets - first if first else self.offsets
+        return arrow_strings(packed, self.is_text, bitmap)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -74,7 +74,8 @@ class Woven(Block):
 
     @property
     def nbytes(self) -> int:
-        return self.parts[0].nbytes * len(self) // len(self.parts[0])
+        held = sum(part.nbytes for part in self.parts)
+        return held * len(self) // (self.weave.parts * self.weave.length)
 
     def slice(self, start: int, stop: int | None = None) -> Block:
         """Each woven slice goes through all parts, so after a few, moving the rows is cheaper."""

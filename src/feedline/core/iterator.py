@@ -52,9 +52,13 @@ class DatasetIterator(_native.Handout):
             self._rows, self._cursor, self._taken = block.rows(), block.cursor, 0
             return next(self._rows)
         except BaseException as error:
-            self._seek(self._position)
+            self._rewind()
             self._finished = isinstance(error, StopIteration)
             raise
+
+    def _rewind(self) -> None:
+        """Drops all that was read ahead of the position."""
+        self._seek(self._position)
 
     def _start(self) -> None:
         epochs = dict(zip(self._counters, self._epochs))
@@ -103,7 +107,7 @@ class DatasetIterator(_native.Handout):
 
     def close(self) -> None:
         """Ends the pass and frees its threads and files. `state_dict` still works."""
-        self._seek(self._position)
+        self._rewind()
         self._finished = True
 
     def __enter__(self) -> Self:
@@ -114,3 +118,13 @@ class DatasetIterator(_native.Handout):
 
     def __del__(self) -> None:
         self._release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        at_rest = vars(self) | {"_run": None, "_blocks": None, "_cursor": self._position}
+        return _blank, (type(self),), at_rest
+
+
+def _blank(kind: type[DatasetIterator]) -> DatasetIterator:
+    iterator = kind.__new__(kind)
+    _native.Handout.__init__(iterator)
+    return iterator

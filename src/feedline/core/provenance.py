@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -65,7 +66,8 @@ def _is_users(value: Any) -> bool:
         file = getattr(module, "__file__", None) or ""
     package = name.partition(".")[0]
     standard = not file and package in sys.stdlib_module_names
-    return not (standard or package == "feedline" or file.startswith(_LIBRARIES))
+    installed = file.startswith(_LIBRARIES) or re.search(r"[/\\](site|dist)-packages[/\\]", file)
+    return not (standard or installed or package == "feedline")
 
 
 def _members(value: Any) -> Iterator[Any]:
@@ -105,7 +107,8 @@ def _members(value: Any) -> Iterator[Any]:
 
 def _is_definition(name: str, part: Any) -> bool:
     """A class's methods and constants, without what Python adds to it or notes on it."""
-    return isinstance(part, FunctionType) or not name.startswith(("__", "_abc_"))
+    method = isinstance(part, FunctionType | staticmethod | classmethod)
+    return method or not name.startswith(("__", "_abc_"))
 
 
 def _function_members(fn: FunctionType) -> Iterator[Any]:

@@ -21,7 +21,7 @@ class Ragged:
 
     __slots__ = ("_offsets", "_values")
 
-    # Strings stay in Arrow buffers until `values` is read, so that kernels can pass them on.
+    # Strings stay packed until `values` is read, so that kernels can pass them on.
     _values: Array | Ragged | Strings
     _offsets: Index
 

@@ -111,7 +111,8 @@ def _picked(run: Run, parts: list[Block], sort: Callable[[], Index]) -> Iterator
         return
     if len(parts) > _FEW_PARTS:
         parts[:] = [join(parts)]
-    rows, row_bytes = sum(map(len, parts)), parts[0].nbytes / len(parts[0])
+    rows = sum(map(len, parts))
+    row_bytes = sum(part.nbytes for part in parts) / rows
     lock, prepared = threading.Lock(), cache(lambda: (Gatherer(parts), sort()))
 
     def pick(start: int, stop: int) -> Block:

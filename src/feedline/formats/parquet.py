@@ -12,7 +12,7 @@ from feedline.core.arrow import from_arrow, to_arrow, to_table
 from feedline.core.block import Block, Json
 from feedline.core.columns import Index, offsets_of
 from feedline.core.errors import DataError, excerpt, name_list, printable
-from feedline.core.lists import flatten, leaf_of
+from feedline.core.lists import flatten
 from feedline.core.options import MIB, Options, current_options
 from feedline.core.plan import summary
 from feedline.core.run import Run
@@ -199,8 +199,11 @@ class ParquetEncoder(Encoder):
 
     def prepare(self, run: Run, block: Block) -> Block:
         if unsettled := [name for name in block.data if name not in self._settled]:
-            self._types |= {name: to_arrow(block.data[name].slice(0, 1)).type for name in unsettled}
-            self._settled |= {name for name in unsettled if len(leaf_of(block.data[name]))}
+            for name in unsettled:
+                column = block.data[name]
+                self._types[name] = to_arrow(column.slice(0, 1), name not in self._types).type
+                if len(flatten(column)[1]):
+                    self._settled.add(name)
             self.schema = pa.schema(self._types)
         return block
 
@@ -231,9 +234,10 @@ class _ParquetSink(Sink):
     def _table(self) -> pa.Table:
         """The pending rows, with the types known by now."""
         schema = self._encoder.schema
-        if self._writer and (late := [f.name for f in schema if f not in self._writer.schema]):
+        if self._writer and schema != self._writer.schema:
+            late = next(new.name for new, old in zip(schema, self._writer.schema) if new != old)
             raise ValueError(
-                f"{excerpt(late[0])} was empty in all the first rows, so its type came too late; "
+                f"{excerpt(late)} was empty in all the first rows, so its type came too late; "
                 "give empty values a type, as in np.array([], 'int64')"
             )
         self._pending = [

@@ -30,9 +30,9 @@ _RANGES_AHEAD, _FILES_AHEAD = 4, 8  # which makes at most 128 MiB of read-ahead 
 
 
 class RemoteStore(Store):
-    is_local = False
-
     """Locations are whole URLs, credentials included. Paths and errors never hold those."""
+
+    is_local = False
 
     def __init__(self, location: str, storage_options: StorageOptions = None) -> None:
         if re.search(r"^\w+::|::\w+://", without_query(location)):

@@ -134,10 +134,14 @@ class Format:
             if len({chunk.file for chunk in found}) == 64:
                 break
             for chunk in self.chunks(file, fixed, recover):
-                found.append(chunk.intact()[1].only(slice(10_000 - rows)))
-                rows, size = rows + len(chunk), size + int((chunk.ends - chunk.starts).sum())
-                if rows >= 10_000 or size >= (MIB if rows >= 100 else 64 * MIB):
-                    return found
+                counts = rows + np.arange(1, len(chunk) + 1)
+                sizes = size + (chunk.ends - chunk.starts).cumsum()
+                enough = (counts >= 10_000) | (sizes >= np.where(counts >= 100, MIB, 64 * MIB))
+                if enough.any():
+                    stop = chunk.position.row + int(enough.argmax()) + 1
+                    return [*found, chunk.between(0, stop).intact()[1]]
+                found.append(chunk.intact()[1])
+                rows, size = rows + len(chunk), int(sizes.max(initial=size))
         return found
 
 

@@ -90,13 +90,10 @@ class Content:
     def extend(self, rest: memoryview, more: int) -> tuple[memoryview, bool, BrokenStream | None]:
         """The unused end of the last result and about `more` bytes; whether that is all; and why,
         if the file should have gone on."""
-        if (
-            self._pieces is None
-        ):  # Reading `rest` again is quicker than joining it to the new bytes.
+        if self._pieces is None:
+            # Reading `rest` again is quicker than joining it to the new bytes.
             start, self._at = self._at - len(rest), self._at + more
-            if (
-                self._stop - self._at < more // 4
-            ):  # Too little would be left for a chunk of its own.
+            if self._stop - self._at < more // 4:  # too little for a chunk of its own
                 self._at = self._stop
             data = self._file.peek(self._at - start, start) if start < self._at else b""
             return memoryview(data), self._at == self._stop, None

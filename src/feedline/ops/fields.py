@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, TypeAlias, cast
 
@@ -14,16 +14,21 @@ from feedline.core.errors import excerpt
 from feedline.core.lanes import Share
 from feedline.core.lists import Lists, concat, densify, describe_type
 from feedline.core.plan import RowWise
+from feedline.core.provenance import Memo
 from feedline.core.run import Run
 from feedline.core.spec import sample
 from feedline.core.structure import Nest, map_leaves
+from feedline.ops.shuffling import Shuffle
 
 Key: TypeAlias = str | int
 Choice: TypeAlias = Key | slice | Sequence[Key | slice]
 
 
+@dataclass(frozen=True, eq=False)
 class Choosing(RowWise):
-    """Positions count in the fields of epoch 0's first element, wherever a pass starts."""
+    """Positions count in the fields as `element_spec` lists them, wherever a pass starts."""
+
+    _known: Memo[str, list[Any]] = field(default_factory=Memo, init=False, compare=False)
 
     @property
     def by_position(self) -> bool:
@@ -41,15 +46,20 @@ class Choosing(RowWise):
             yield fields.finish(self.chosen(fields))
 
     def _first_names(self, run: Run, cursor: Cursor) -> list[Any]:
-        """Within a pass, keys keep one order. This looks at epoch 0 if a pass may have another."""
+        """Within a pass, keys keep one order. This looks it up if a pass may have another."""
         steps = list(self.input.walk())
-        elsewhere = cursor != START or self.reshuffles or any(isinstance(s, Share) for s in steps)
-        varies = any(s.names_follow_data for s in steps) and all(s.rereadable for s in steps)
-        if elsewhere and varies:
+        varying = [op for op in steps if op.names_follow_data]
+        reordered = (
+            op.reshuffles or isinstance(op, Shuffle | Share) for v in varying for op in v.walk()
+        )
+        unsure = bool(varying) and (cursor != START or any(reordered))
+        if unsure and not self._known and all(op.rereadable for op in steps):
             with suppress(Exception):  # It is raised at its row, if this pass gets there.
                 first = sample(self.input, 1, run.options)
-                return list(first.data) if first and isinstance(first.data, dict) else []
-        return []
+                self._known["names"] = (
+                    [*first.data] if first and isinstance(first.data, dict) else []
+                )
+        return self._known.get("names", [])
 
 
 def _positional(choice: Choice) -> bool:

@@ -10,6 +10,8 @@ from feedline.core.columns import Numbers
 from feedline.core.plan import INFINITE, UNKNOWN, Unary, scaled
 from feedline.core.run import Run
 
+_EMPTY_FOR_GOOD = 1000  # passes, as when a generator has been used up
+
 
 @dataclass(frozen=True, eq=False)
 class Counting(Unary):
@@ -98,15 +100,14 @@ class Repeat(Unary):
 
     def read(self, run: Run, point: Json) -> Iterator[Block]:
         number, cursor = point or (0, START)
+        empty = 0  # passes in a row
         while self.count is None or number < self.count:
-            empty = Cursor(*cursor) == START
+            empty += Cursor(*cursor) == START
             for block in run.in_pass(number).open(self.input, cursor):
-                empty = False
+                empty = 0
                 yield block.at((number, block.cursor))
-            # As in tf.data, an empty input ends. A later pass may be empty just by chance, unless
-            # a generator has been used up.
-            spent = number == 0 or not all(op.rereadable for op in self.walk())
-            if empty and self.count is None and spent:
+            # As in tf.data, an empty input ends. A later pass may be empty just by chance.
+            if self.count is None and empty >= (_EMPTY_FOR_GOOD if number else 1):
                 return
             number, cursor = number + 1, START
 

@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import pyarrow.compute as pc
 
 from feedline import _native
-from feedline.core.columns import BYTES, TEXT, Dense, Strings, arrow_strings, numpy_view
+from feedline.core.columns import BYTES, TEXT, Dense, Strings, numpy_view
 from feedline.core.errors import DataError, excerpt, printable, warn
 from feedline.core.lists import concat
 from feedline.core.options import current_options
@@ -67,7 +68,7 @@ def read_words(file: File, dtype: np.dtype[Any], encoding: str) -> Dense:
 
 def _matching(strings: Strings, pattern: str, reason: str) -> dict[int, str]:
     """`reason` at the first string that has a match, going by bytes."""
-    found = pc.match_substring_regex(arrow_strings(strings.buffers(), text=False), pattern)
+    found = pc.match_substring_regex(replace(strings, is_text=False).flat, pattern)
     return {int(numpy_view(found, bool).argmax()): reason} if found.true_count else {}
 
 

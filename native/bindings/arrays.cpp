@@ -1,4 +1,5 @@
-// Hands strings between Arrow's layout and NumPy. Text passes through no Python object.
+// All that uses NumPy's C API: buffers as arrays, and strings to and from Arrow's layout. Text
+// passes through no Python object.
 #include "convert.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -132,7 +133,19 @@ nb::tuple pack_objects(nb::iterable objects, bool text) {
 
 }  // namespace
 
-void bind_strings(nb::module_& module) {
+// nanobind's own export goes through Python, and takes longer than a kernel on one sentence.
+nb::object owning_array(void* data, size_t size, char kind, size_t item_size) {
+  nb::capsule owner(data, [](void* memory) noexcept { std::free(memory); });
+  const int type = kind == 'f'   ? (item_size == 4 ? NPY_FLOAT32 : NPY_FLOAT64)
+                   : kind == 'i' ? (item_size == 4 ? NPY_INT32 : NPY_INT64)
+                                 : (item_size == 1 ? NPY_UINT8 : NPY_UINT64);
+  const npy_intp length = size;
+  nb::object array = checked(PyArray_SimpleNewFromData(1, &length, type, data));
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
+void bind_arrays(nb::module_& module) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   module.def("to_text_array", to_text_array);
   module.def("to_bytes_array", to_bytes_array);
