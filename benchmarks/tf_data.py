@@ -11,13 +11,12 @@ def tuned(
     read: Callable[[Any], Any],
     parse: Callable[[Any], Any],
     size: int,
-    by_record: bool = False,
 ) -> Callable[[], Iterator[Any]]:
     """Parses whole windows of raw records, permutes each, and cuts batches from it in NumPy.
 
     Autotuning is off, as its accounting costs more than it gains, and order is given up. Its
     windows of 10,000 rows mix less than Feedline's, and less than tf.data's own shuffle. Files are
-    interleaved 2,000 records at a time, unless `by_record` asks for one, as Feedline does it.
+    interleaved 2,000 records at a time, which is up to twice as fast as one at a time.
     """
     import tensorflow as tf
 
@@ -28,15 +27,12 @@ def tuned(
     options = tf.data.Options()
     options.autotune.enabled = False
     dataset = tf.data.Dataset.from_tensor_slices(files)
-    if by_record:
-        dataset = dataset.interleave(read, CYCLE).batch(BUFFER)
-    else:
-        dataset = dataset.interleave(
-            lambda file: read(file).batch(BUFFER // CYCLE),
-            CYCLE,
-            num_parallel_calls=2,
-            deterministic=False,
-        ).rebatch(BUFFER)
+    dataset = dataset.interleave(
+        lambda file: read(file).batch(BUFFER // CYCLE),
+        CYCLE,
+        num_parallel_calls=2,
+        deterministic=False,
+    ).rebatch(BUFFER)
     dataset = dataset.map(parse_and_permute, num_parallel_calls=2, deterministic=False)
     dataset = dataset.prefetch(2).with_options(options)
 

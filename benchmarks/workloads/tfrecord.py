@@ -17,6 +17,7 @@ from benchmarks.tables import BUFFER, CYCLE, FILES, SCHEMA, checksum, record_fil
 from benchmarks.workloads.csv import TUNED, memory
 
 WIDE_ROWS = 300_000
+TOKEN_LENGTHS = {"hashes": [8], "words": list(range(4, 13))}
 WIDE = {
     **{f"n{i}": fl.FixedLen([], "float32") for i in range(13)},
     **{f"s{i}": fl.FixedLen([], bytes) for i in range(26)},
@@ -30,21 +31,23 @@ def wide_checksum(batch: dict[str, Any]) -> float:
     return float((numbers + strings) @ (batch["y"] + 1))
 
 
-def prepare_wide(folder: Path) -> float:
+def prepare_wide(kind: str, folder: Path) -> float:
     rng = np.random.default_rng(0)
-    tokens = np.array([b"%08x" % n for n in rng.integers(0, 2**32, 100_000)], object)
+    hashes = rng.integers(0, 2**48, 100_000).tolist()
+    lengths = rng.choice(TOKEN_LENGTHS[kind], len(hashes)).tolist()
+    tokens = np.array([(b"%012x" % n)[:length] for n, length in zip(hashes, lengths)], object)
     data = {f"n{i}": rng.random(WIDE_ROWS, np.float32) for i in range(13)}
     data |= {f"s{i}": rng.choice(tokens, WIDE_ROWS) for i in range(26)}
     data["y"] = rng.integers(0, 2, WIDE_ROWS)
-    if len(record_files(folder, "wide")) != FILES:
+    if len(record_files(folder, kind)) != FILES:
         fl.from_tensor_slices(data).write_tfrecord(
-            folder / "records-wide" / "part", FILES, overwrite=True
+            folder / f"records-{kind}" / "part", FILES, overwrite=True
         )
     return wide_checksum(data)
 
 
 def feedline_read(kind: str | None, size: int, folder: Path) -> Any:
-    schema, summed = (WIDE, wide_checksum) if kind == "wide" else (SCHEMA, checksum)
+    schema, summed = (WIDE, wide_checksum) if kind in TOKEN_LENGTHS else (SCHEMA, checksum)
     files = record_files(folder, kind)
 
     def run(check: bool) -> Round:
@@ -54,10 +57,10 @@ def feedline_read(kind: str | None, size: int, folder: Path) -> Any:
     return run
 
 
-def tf_read(kind: str | None, size: int, folder: Path, by_record: bool = False) -> Any:
+def tf_read(kind: str | None, size: int, folder: Path) -> Any:
     import tensorflow as tf
 
-    schema, summed = (WIDE, wide_checksum) if kind == "wide" else (SCHEMA, checksum)
+    schema, summed = (WIDE, wide_checksum) if kind in TOKEN_LENGTHS else (SCHEMA, checksum)
     types = {"f": tf.float32, "i": tf.int64, "O": tf.string}
     features = {
         name: tf.io.FixedLenFeature(f.shape, types[f.dtype.kind]) for name, f in schema.items()
@@ -67,7 +70,6 @@ def tf_read(kind: str | None, size: int, folder: Path, by_record: bool = False) 
         lambda file: tf.data.TFRecordDataset(file, "GZIP" if kind == "gzip" else "", 1 << 20),
         lambda records: tf.io.parse_example(records, features),
         size,
-        by_record,
     )
     return lambda check: consume(batches(), check, "y", summed)
 
@@ -123,17 +125,13 @@ def file_sizes(results: dict[str, Result]) -> dict[str, bool]:
     return {f"files {ours / theirs - 1:+.1%} in size; at most +10%": ours <= 1.1 * theirs}
 
 
-def reading(name: str, kind: str | None, size: int, target: float) -> Workload:
-    prepare = prepare_wide if kind == "wide" else partial(tables.prepare_records, kind)
+def reading(name: str, kind: str | None, size: int, target: float | None) -> Workload:
+    prepare = partial(prepare_wide if kind in TOKEN_LENGTHS else tables.prepare_records, kind)
     contenders = {
         "Feedline": partial(feedline_read, kind, size),
         TUNED: partial(tf_read, kind, size),
     }
-    if size == 1024:
-        contenders["tf.data, tuned, interleaving single records"] = partial(
-            tf_read, kind, size, by_record=True
-        )
-    return Workload(name, prepare, contenders, {TUNED: target}, checks=memory)
+    return Workload(name, prepare, contenders, {TUNED: target} if target else {}, checks=memory)
 
 
 def writing(name: str, compression: str | None, target: float) -> Workload:
@@ -152,7 +150,8 @@ WORKLOADS = [
     reading("read-1024", None, 1024, 15),
     reading("read-gzip-32", "gzip", 32, 6),
     reading("read-gzip-1024", "gzip", 1024, 6),
-    reading("read-wide", "wide", 1024, 3),
+    reading("read-wide", "hashes", 1024, 3),
+    reading("read-wide-varied", "words", 1024, None),
     writing("write", None, 15),
     writing("write-gzip", "gzip", 20),
 ]
