@@ -55,9 +55,19 @@ Buffer<uint8_t> Gather::fixed(std::span<const ColumnPart> parts, size_t row_size
   Buffer<uint8_t> rows;
   with_size(row_size, [&, parts](auto size) {
     const ColumnPart* const from = parts.data();
-    uint8_t* out = rows.extend(places_.size() * size);
-    for (const auto [part, row] : places_.view())
-      copy_bytes(std::exchange(out, out + size), from[part].data.data() + row * size, size);
+    uint8_t* const out = rows.extend(places_.size() * size);
+    const auto source = [=](Place place) {
+      return from[place.part].data.data() + place.row * size;
+    };
+    const auto places = places_.view();
+    size_t i = 0;
+    if (dense_.empty()) {  // Rows that are far apart are asked for ahead of their turn.
+      for (constexpr size_t kAhead = 32; i + kAhead < places.size(); ++i) {
+        PREFETCH(source(places[i + kAhead]));
+        copy_bytes(out + i * size, source(places[i]), size);
+      }
+    }
+    for (; i < places.size(); ++i) copy_bytes(out + i * size, source(places[i]), size);
   });
   return rows;
 }

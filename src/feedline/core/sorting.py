@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline import _native
 from feedline.core.block import Block, Feed, Keys, join
-from feedline.core.columns import Index
+from feedline.core.columns import Array, Index
 from feedline.core.gathering import Gatherer
 from feedline.core.run import Run
 
@@ -68,9 +68,12 @@ def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Pi
     if not more or _BITS * (level + 1) > 64:
         held.extend(parts)
         if held:
-            keys, rows = _merge(held)
-            yield from _picked(run, [rows], partial(_native.sort_order, keys))
+            keys, blocks = np.concatenate([keys for keys, _ in held]), [block for _, block in held]
+            held.clear()
+            yield from _picked(run, blocks, partial(_native.sort_order, keys))
         return
+    # Grouping each part while it is in the cache lets the spill move whole runs of rows.
+    parts = (_grouped(*part, level) for part in parts)
     # The file has no name, so that not even `kill -9` leaves it behind.
     with tempfile.TemporaryFile(prefix="feedline-shuffle-") as file:
         places: list[list[int]] = [[] for _ in range(1 << _BITS)]
@@ -129,8 +132,17 @@ def _picked(run: Run, parts: list[Block], sort: Callable[[], Index]) -> Iterator
         yield Picking(stop - start, int((stop - start) * row_bytes), partial(pick, start, stop))
 
 
+def _ranges(keys: Keys, level: int) -> Array:
+    return (keys >> np.uint64(64 - _BITS * (level + 1))).astype(np.uint8) & ((1 << _BITS) - 1)
+
+
+def _grouped(keys: Keys, rows: Block, level: int) -> Keyed:
+    order = _ranges(keys, level).argsort(kind="stable")
+    return keys[order], rows.take(order)
+
+
 def _spill(file: IO[bytes], places: list[list[int]], keys: Keys, rows: Block, level: int) -> None:
-    ranges = (keys >> np.uint64(64 - _BITS * (level + 1))).astype(np.uint8) & (len(places) - 1)
+    ranges = _ranges(keys, level)
     order = ranges.argsort(kind="stable")
     ends = np.bincount(ranges, minlength=len(places)).cumsum()
     for offsets, members in zip(places, np.split(order, ends[:-1])):
