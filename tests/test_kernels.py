@@ -58,11 +58,11 @@ def parsed(records, features):
         return error.reason
 
 
-@pytest.mark.parametrize("wanted", ["fis", "f", "i", "s"])
+@pytest.mark.parametrize("wanted", [["f", "ints", "string"], ["f"], ["ints"], ["string"]])
 def test_a_record_parses_the_same_after_others_of_its_size(wanted):
-    kinds = {"f": fl.VarLen("float32"), "i": fl.VarLen("int64"), "s": fl.VarLen(bytes)}
+    kinds = {"f": fl.VarLen("float32"), "ints": fl.VarLen("int64"), "string": fl.VarLen(bytes)}
     features = {name: kinds[name] for name in wanted}
-    model = fl.serialize_example({"f": [1.0, 2.0], "i": [1, 300, -1], "s": b"abc"})
+    model = fl.serialize_example({"f": [1.0, 2.0], "ints": [1, 300, -1], "string": b"abc"})
     for at in range(len(model)):
         for change in 0x01, 0x08, 0x80:
             record = model[:at] + bytes([model[at] ^ change]) + model[at + 1 :]
