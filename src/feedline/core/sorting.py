@@ -68,8 +68,7 @@ def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Pi
     if not more or _BITS * (level + 1) > 64:
         held.extend(parts)
         if held:
-            keys, blocks = np.concatenate([keys for keys, _ in held]), [block for _, block in held]
-            held.clear()
+            keys, blocks = _apart(held)
             yield from _picked(run, blocks, partial(_native.sort_order, keys))
         return
     # Grouping each part while it is in the cache lets the spill move whole runs of rows.
@@ -78,7 +77,7 @@ def sort_by_key(run: Run, parts: Iterator[Keyed], level: int = 0) -> Iterator[Pi
     with tempfile.TemporaryFile(prefix="feedline-shuffle-") as file:
         places: list[list[int]] = [[] for _ in range(1 << _BITS)]
         while held:
-            writing = run.shared.pool.submit(_spill, file, places, *_merge(held), level)
+            writing = run.shared.pool.submit(_spill, file, places, held, level)
             try:
                 held, _ = _fill(run, parts, itemgetter(1))
             finally:
@@ -102,11 +101,11 @@ def _fill(
     return held, False
 
 
-def _merge(held: list[Keyed]) -> Keyed:
-    """Joins the parts and empties the list, which frees them."""
-    merged = np.concatenate([keys for keys, _ in held]), join([block for _, block in held])
+def _apart(held: list[Keyed]) -> tuple[Keys, list[Block]]:
+    """All keys, and the blocks. It empties the list, so that they are freed with the result."""
+    keys, blocks = zip(*held)
     held.clear()
-    return merged
+    return np.concatenate(keys), list(blocks)
 
 
 def _picked(run: Run, parts: list[Block], sort: Callable[[], Index]) -> Iterator[Picking]:
@@ -141,11 +140,13 @@ def _grouped(keys: Keys, rows: Block, level: int) -> Keyed:
     return keys[order], rows.take(order)
 
 
-def _spill(file: IO[bytes], places: list[list[int]], keys: Keys, rows: Block, level: int) -> None:
+def _spill(file: IO[bytes], places: list[list[int]], held: list[Keyed], level: int) -> None:
+    keys, blocks = _apart(held)
+    rows = Gatherer(blocks)
     ranges = _ranges(keys, level)
     order = ranges.argsort(kind="stable")
-    ends = np.bincount(ranges, minlength=len(places)).cumsum()
-    for offsets, members in zip(places, np.split(order, ends[:-1])):
+    starts = ranges[order].searchsorted(np.arange(1, len(places), dtype=np.uint8))
+    for offsets, members in zip(places, np.split(order, starts)):
         if len(members):
             offsets.append(file.tell())
             pickle.dump((keys[members], rows.take(members)), file, pickle.HIGHEST_PROTOCOL)
