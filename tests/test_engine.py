@@ -286,7 +286,8 @@ def test_leaving_early_frees_threads_and_files(tmp_path):
 @pytest.mark.parametrize("ending", ["raise SystemExit(3)", "next(it); [0 for _ in it]"])
 def test_the_process_exits_promptly(ending):
     program = f"""
-import time, feedline as fl
+import signal, time, feedline as fl
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out deaf to it.
 it = iter(fl.range(10**12).map(lambda x: time.sleep(0.001) or x, 2).shuffle(10).prefetch())
 print(next(it), flush=True)
 {ending}"""
