@@ -11,7 +11,7 @@ namespace {
 struct Record {
   size_t size = 0;  // with header and footer; 0 where the length cannot be trusted
   Damage damage{};
-  bool sound = false;  // An optional Damage would make the scan three times as slow under GCC.
+  bool sound = false;  // With an optional Damage, GCC makes the scan about 40% slower.
 };
 
 template <class Crc>

@@ -198,3 +198,9 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
         fl.Variable(["new"]).save(tmp_path / "v")
     assert os.listdir(tmp_path) == ["v"]
     assert fl.Variable.load(tmp_path / "v")[0] == "old"
+
+
+def test_another_kind_of_file_is_refused_before_it_is_read_whole(save, monkeypatch):
+    monkeypatch.delattr("feedline.formats.store.File.content")
+    with pytest.raises(fl.DataError, match=r"not a file that Variable\.save wrote"):
+        fl.Variable.load(save("a,b\n" + "1,2\n" * 100))

@@ -175,9 +175,8 @@ class Strings(Column):
     @property
     def flat(self) -> pa.Array:
         """The cells as an Arrow array. Some of its kernels go wrong unless offsets start at 0."""
-        first, bitmap = self.offsets[0], None if self.valid is None else _bitmap(self.valid)
-        packed = self.used(), self.offsets - first if first else self.offsets
-        return arrow_strings(packed, self.is_text, bitmap)
+        bitmap = None if self.valid is None else _bitmap(self.valid)
+        return arrow_strings(self.rebased(), self.is_text, bitmap)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -197,6 +196,11 @@ class Strings(Column):
     def used(self) -> NDArray[np.uint8]:
         """The bytes of these cells alone."""
         return self.data[self.offsets[0] : self.offsets[-1]]
+
+    def rebased(self) -> Packed:
+        """The `used` bytes, and offsets into them."""
+        first = self.offsets[0]
+        return self.used(), self.offsets - first if first else self.offsets
 
     def _with(self, packed: Packed, length: int, valid: NDArray[np.bool_] | None) -> Self:
         return type(self)(*packed, self.is_text, length, self.shape, valid)

@@ -116,7 +116,7 @@ def _dump(block: Block) -> memoryview:
         if isinstance(nest, Lists):
             return ["lists", kept(nest.offsets), describe(nest.child), nest.ragged]
         if isinstance(nest, Strings):
-            parts = nest.used(), nest.offsets - nest.offsets[0], nest.presence()
+            parts: list[Array | None] = [*nest.rebased(), nest.presence()]
             return ["strings", *map(kept, parts), nest.is_text]
         if type(nest) is tuple:
             return ["tuple", *map(describe, nest)]

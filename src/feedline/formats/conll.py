@@ -80,12 +80,12 @@ class Conll(Lines):
             cells = not_empty(replace(cells, child=stripped(strings_of(leaf_of(cells)))))
         else:
             cells = split_words(lines)
-        counts = cells.lengths
+        counts, flat = cells.lengths, lines.flat
         bad = {
-            line: self._miscounted(text_at(lines.flat, line), counts[line], tabs)
+            line: self._miscounted(text_at(flat, line), counts[line], tabs)
             for line in np.flatnonzero(counts != len(self.columns)).tolist()
         }
-        return sentences, cells, bad | dict.fromkeys(invalid_utf8(lines.flat), NOT_UTF8)
+        return sentences, cells, bad | dict.fromkeys(invalid_utf8(flat), NOT_UTF8)
 
     def _miscounted(self, line: str, count: int, tabs: bool) -> str:
         if "\0" in line:

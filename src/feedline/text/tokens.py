@@ -53,7 +53,7 @@ def split(values: Any, sep: str | bytes | None = None, maxsplit: int = -1) -> An
 
     def kernel(strings: Strings) -> Lists:
         if separator:
-            return split_at(strings, literal(separator, strings.is_text).as_py(), cuts)
+            return split_at(strings, separator.decode() if strings.is_text else separator, cuts)
         if cuts < 0:
             return split_words(strings)
         text = pc.ascii_ltrim_whitespace(as_text(strings))
@@ -70,10 +70,10 @@ def chars(values: Any) -> Any:
         return np.array(list(values), TEXT)
 
     def kernel(strings: Strings) -> Lists:
-        used, offsets = checked_utf8(strings).used(), strings.offsets
+        used, offsets = checked_utf8(strings).rebased()
         starts = np.flatnonzero(used & 0xC0 != 0x80)  # All bytes but those that continue one.
         characters = Strings.from_buffers((used, np.append(starts, len(used))), strings.is_text)
-        return Lists(starts.searchsorted(offsets - offsets[0]), characters, ragged=True)
+        return Lists(starts.searchsorted(offsets), characters, ragged=True)
 
     return on_strings(kernel, values)
 

@@ -169,7 +169,7 @@ class Variable:
             DataError: The file is damaged, or is not a saved variable.
         """
         file = existing_file(path, storage_options)
-        return cls._from_bytes(file.content(), file.path)
+        return cls._from_bytes(variable_file.content_of(file), file.path)
 
     def _to_bytes(self) -> bytes:
         return variable_file.encode(self.numpy())

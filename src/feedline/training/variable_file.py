@@ -14,6 +14,7 @@ import pyarrow as pa
 from feedline.core.columns import TEXT, Array, Strings, resolve_dtype, type_name
 from feedline.core.errors import DataError, excerpt
 from feedline.core.values import to_column
+from feedline.formats.store import File
 
 FORMAT, VERSION = "feedline.variable", 1
 _OPENING = json.dumps({"format": FORMAT}).removesuffix("}").encode()
@@ -38,9 +39,19 @@ def encode(array: Array) -> bytes:
     return b"".join([*parts, checksum.to_bytes(4, "little")])
 
 
-def decode(content: bytes, path: str | None = None) -> Array:
+def content_of(file: File) -> bytes:
+    """Another kind of file is refused before all of it is read."""
+    _check_opening(file.peek(len(_OPENING)), file.path)
+    return file.content()
+
+
+def _check_opening(content: bytes, path: str | None) -> None:
     if not content.startswith(_OPENING):
         raise DataError("this is not a file that Variable.save wrote", path)
+
+
+def decode(content: bytes, path: str | None = None) -> Array:
+    _check_opening(content, path)
     try:
         start = content.index(b"\n") + 1
         header = json.loads(content[:start])

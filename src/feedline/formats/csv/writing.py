@@ -52,8 +52,7 @@ class CsvEncoder(Encoder):
         lines = pc.binary_join_element_wise(*cells, literal(","), null_handling="replace")
         # Readers pass over a row of nothing but commas, so one with no values gets a quote.
         lines = pc.replace_substring_regex(lines, "^(,*)$", r'""\1')
-        data, offsets = Strings.of(_around("", lines, "\n")).buffers()
-        return data[: offsets[-1]], offsets
+        return Strings.of(_around("", lines, "\n")).rebased()
 
     def _cells(self, column: Any) -> pa.Array:
         if not isinstance(column, Strings):
