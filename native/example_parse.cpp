@@ -1,6 +1,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "example_outline.h"
 #include "example_stencil.h"
 #include "example_wire.h"
 #include "short_strings.h"
@@ -172,9 +173,11 @@ class Parser {
 
   ParsedExamples parse(const Spans& records) && {
     Stencil stencil;
-    size_t next_model = 0;  // Ever further on, so that data with no pattern pays for few stencils.
+    Outline outline;
+    size_t next_model = 0;  // Ever further on, so that data with no pattern pays for few models.
     while (row_ < records.size()) {
-      if (const size_t count = stencil.read(records, row_)) {
+      const size_t twins = stencil.read(records, row_);
+      if (const size_t count = twins ? twins : outline.read(records, row_)) {
         row_ += count;
         continue;
       }
@@ -184,12 +187,13 @@ class Parser {
         for (FeatureValues& out : parsed_.features)
           reserve_like_first(out, records.size(), records.data.size() / columns_.size());
       }
-      const bool twin = row_ + 1 < records.size() && records[row_ + 1].size() == record.size();
-      if (twin && row_ >= next_model && !faulty()) {
-        stencil = Stencil(record, columns_.size(), [&](Bytes name) {
+      if (row_ >= next_model && row_ + 1 < records.size() && !faulty()) {
+        const auto entries = model_entries(record, columns_.size(), [&](Bytes name) {
           const auto found = by_name_[0].find(name);
           return found == by_name_[0].end() ? nullptr : found->second->out;
         });
+        stencil = Stencil(record, entries);
+        outline = Outline(entries);
         next_model = 2 * row_ + 8;
       }
       ++row_;

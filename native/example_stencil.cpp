@@ -19,19 +19,32 @@ void copy_each(void* to, const char* from, Offsets starts, size_t size) {
 
 }  // namespace
 
-Stencil::Stencil(Bytes model, size_t wanted, const Lookup& lookup) : mask_(model.size(), '\xff') {
+std::vector<ModelEntry> model_entries(Bytes model, size_t wanted,
+                                      const std::function<FeatureValues*(Bytes name)>& lookup) {
+  std::vector<ModelEntry> entries;
   std::unordered_set<Bytes> names;
+  size_t found = 0;
   const bool plain = for_each_entry(model, true, [&](Bytes bytes, bool sequence) {
     const PlainEntry entry(bytes);
     if (sequence || entry.kind == Kind::None || !names.insert(entry.name).second) return false;
-    const size_t offset = entry.content.data() - model.data(), size = entry.content.size();
-    FeatureValues* const out = lookup(entry.name);
-    if (out) holes_.push_back({offset, size, entry.kind, out});
-    // The top bits of integers' bytes say how many there are, and that each is complete.
-    mask_.replace(offset, size, size, out && entry.kind == Kind::Int64 ? '\x80' : '\0');
+    entries.push_back({entry.name, entry.content, entry.kind, lookup(entry.name)});
+    found += entries.back().out != nullptr;
     return true;
   });
-  if (plain && wanted && holes_.size() == wanted) model_ = model;
+  if (!plain || !wanted || found != wanted) entries.clear();
+  return entries;
+}
+
+Stencil::Stencil(Bytes model, std::span<const ModelEntry> entries) {
+  if (entries.empty()) return;
+  model_ = model;
+  mask_.assign(model.size(), '\xff');
+  for (const auto& [name, content, kind, out] : entries) {
+    const size_t offset = content.data() - model.data(), size = content.size();
+    if (out) holes_.push_back({offset, size, kind, out});
+    // The top bits of integers' bytes say how many there are, and that each is complete.
+    mask_.replace(offset, size, size, out && kind == Kind::Int64 ? '\x80' : '\0');
+  }
 }
 
 inline bool Stencil::fits(Bytes record) const {

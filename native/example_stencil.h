@@ -8,15 +8,22 @@
 
 namespace feedline {
 
+struct ModelEntry {
+  Bytes name, content;
+  Kind kind;
+  FeatureValues* out;  // null for an unwanted feature
+};
+
+// The entries of a record that parsed without a fault. There are none unless it has each of the
+// `wanted` features once, and only entries of the plain form.
+std::vector<ModelEntry> model_entries(Bytes model, size_t wanted,
+                                      const std::function<FeatureValues*(Bytes name)>& lookup);
+
 class Stencil {
  public:
-  using Lookup = std::function<FeatureValues*(Bytes name)>;  // null for an unwanted feature
-
   // Fits no record.
   Stencil() = default;
-  // `model` must have parsed without a fault. It fits none either unless it has each of the
-  // `wanted` features once, and only entries of the plain form.
-  Stencil(Bytes model, size_t wanted, const Lookup& lookup);
+  Stencil(Bytes model, std::span<const ModelEntry> entries);
 
   // Appends the values of the records from `first` on that fit, and returns their number. It stops
   // early, at as many as stay in the cache.

@@ -68,6 +68,12 @@ inline bool read_name(Bytes entry, Bytes& name) {
   return for_each_child(entry, 1, [&](Bytes key) { return name = key, true; });
 }
 
+// The six bytes before the content of a plain entry: the feature's, its list's and its own header.
+constexpr uint64_t plain_headers(Kind kind, uint64_t size) {
+  const uint64_t tags = tag(2) | tag(static_cast<uint32_t>(kind)) << 16 | uint64_t{tag(1)} << 32;
+  return tags | (size + 4) << 8 | (size + 2) << 24 | size << 40;
+}
+
 // An entry as nearly all are written: under 128 bytes, so that every length is one byte, with a
 // key and then one list that holds one packed run or one string.
 struct PlainEntry {
@@ -78,14 +84,12 @@ struct PlainEntry {
     Reader reader(entry);
     const auto key = reader.fixed<uint16_t>();
     name = reader.take(key >> 8);
-    const auto outer = reader.fixed<uint32_t>();
-    const auto inner = reader.fixed<uint16_t>();
-    const auto size = static_cast<uint32_t>(reader.left());
-    content = reader.take(size);
-    const uint32_t list = outer >> 19 & 3;
-    if (entry.size() < 128 && (key & 0xff) == tag(1) && inner == (tag(1) | size << 8) &&
-        outer == (tag(2) | (size + 4) << 8 | tag(list) << 16 | (size + 2) << 24))
-      kind = static_cast<Kind>(list);
+    const uint64_t outer = reader.fixed<uint32_t>(), inner = reader.fixed<uint16_t>();
+    content = reader.take(reader.left());
+    const auto list = static_cast<Kind>(outer >> 19 & 3);
+    if (entry.size() < 128 && (key & 0xff) == tag(1) &&
+        (outer | inner << 32) == plain_headers(list, content.size()))
+      kind = list;
   }
 };
 

@@ -30,6 +30,15 @@ Record check_record(Bytes data, size_t max_bytes, Crc crc) {
   return {size, {}, true};
 }
 
+// Whether a sound record at `at` has the header of the one before it, which takes `size` bytes.
+template <class Crc>
+bool is_sound_twin(Bytes data, size_t at, size_t size, Crc crc) {
+  if (data.size() - at < size) return false;
+  const char *const record = data.data() + at, *const footer = record + size - kRecordFooter;
+  return !std::memcmp(record, record - size, kRecordHeader) &&
+         load<uint32_t>(footer) == masked(crc({record + kRecordHeader, footer}));
+}
+
 // Adds records until the scan is full or one is not sound.
 template <class Crc>
 void add_sound_records(Bytes data, const Scan scan, Frames& frames, Crc crc) {
@@ -37,12 +46,14 @@ void add_sound_records(Bytes data, const Scan scan, Frames& frames, Crc crc) {
   while (const size_t room = std::min(kStep, scan.max_rows - frames.size())) {
     int64_t *const starts = frames.starts.extend(room), *const ends = frames.ends.extend(room);
     size_t at = frames.consumed, added = 0;
-    for (; added < room; ++added) {
+    while (added < room) {
       const Record record = check_record({data.data() + at, data.size() - at}, scan.max_bytes, crc);
       if (!record.sound) [[unlikely]]
         break;
-      starts[added] = at + kRecordHeader;
-      ends[added] = (at += record.size) - kRecordFooter;
+      do {  // Records of one size are found without waiting for each one's length.
+        starts[added] = at + kRecordHeader;
+        ends[added] = (at += record.size) - kRecordFooter;
+      } while (++added < room && is_sound_twin(data, at, record.size, crc));
     }
     frames.consumed = at;
     frames.starts.truncate(frames.size() - room + added);

@@ -12,7 +12,10 @@ namespace {
 
 using KeyTuple = std::tuple<std::string, Kind, bool>;
 
-FeatureKey to_key(const KeyTuple& key) { return std::make_from_tuple<FeatureKey>(key); }
+FeatureKey to_key(const KeyTuple& key) {
+  const auto& [name, kind, sequence] = key;
+  return {name, kind, sequence};
+}
 
 // Names come from the file, so they need not be UTF-8.
 nb::bytes to_bytes(const std::string& name) { return nb::bytes(name.data(), name.size()); }

@@ -88,7 +88,8 @@ class Content:
                 self._at = self._stop
             data = self._file.peek(self._at - start, start) if start < self._at else b""
             return memoryview(data), self._at == self._stop, None
-        parts, final, broken = [rest] if len(rest) else [], False, None
+        # Joining gives up the GIL only if all parts are `bytes`.
+        parts, final, broken = [bytes(rest)] if len(rest) else [], False, None
         try:
             while more > 0:
                 parts.append(next(self._pieces))
