@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "../fingerprint.h"
+#include "../word_table.h"
 #include "convert.h"
 
 namespace feedline {

@@ -1,5 +1,6 @@
 #include "../text.h"
 
+#include "../word_table.h"
 #include "check.h"
 
 using namespace feedline;
@@ -13,6 +14,17 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   const auto data = tokens.words.data.view();
   const Spans words = Spans::packed({reinterpret_cast<const char*>(data.data()), data.size()},
                                     tokens.words.offsets.view());
+
+  for (size_t i = 0, word = 0; i < sentences.size(); ++i) {
+    const Bytes text = input.data.substr(0, sentences.ends[i]), spaces = " \t\n\v\f\r";
+    for (size_t at = sentences.starts[i];
+         (at = text.find_first_not_of(spaces, at)) != Bytes::npos;) {
+      const Bytes expected = text.substr(at, text.find_first_of(spaces, at) - at);
+      check(word < words.size() && words[word++] == expected);
+      at += expected.size();
+    }
+    check(size_t(tokens.offsets[i + 1]) == word);
+  }
 
   const size_t known = words.size() / 2;
   const WordTable table({words.data, words.starts.first(known), words.ends.first(known)});

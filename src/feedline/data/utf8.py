@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 
 NOT_UTF8 = "the text is not UTF-8; pass the file's encoding=, such as 'cp1252', 'gbk' or 'utf-16'"
@@ -13,6 +14,11 @@ def is_utf8(raw: bytes) -> bool:
 
 def invalid_utf8(strings: pa.Array) -> list[int]:
     """The positions in an Arrow string array that do not hold UTF-8."""
+    _, offsets, data = strings.buffers()
+    if data is not None and len(strings) > 1000 and strings.type == pa.large_string():
+        bounds = np.frombuffer(offsets, np.int64)[strings.offset :]
+        if np.frombuffer(data, np.uint8)[bounds[0] : bounds[len(strings)]].max(initial=0) < 0x80:
+            return []  # ASCII, which is far quicker to see in all the strings at once
     with suppress(pa.ArrowInvalid):
         strings.validate(full=True)
         return []
