@@ -1,9 +1,11 @@
 // Picking rows out of several blocks at once, which saves joining or interleaving them first.
 #pragma once
 
+#include <variant>
 #include <vector>
 
 #include "buffer.h"
+#include "stack.h"
 
 namespace feedline {
 
@@ -11,6 +13,8 @@ struct ColumnPart {
   Bytes data;
   Offsets offsets;  // for strings; empty for rows of a fixed size
 };
+
+using StackPart = std::variant<Bytes, Unstacked>;
 
 // Rows [first, first + count) of what some parts give by taking turns, `share` rows at a time.
 // Each part has `length` rows. A block by itself is a rotation of one part.
@@ -20,12 +24,14 @@ struct Rotation {
 
 class Gather {
  public:
-  // `index` counts the rows of all rotations end to end.
+  // `index` counts the rows of all rotations end to end. The rotations must outlive this.
   Gather(Offsets index, std::span<const Rotation> rotations);
 
   // `parts` are one column's, of each rotation in turn.
   Buffer<uint8_t> fixed(std::span<const ColumnPart> parts, size_t row_size) const;
   Packed strings(std::span<const ColumnPart> parts) const;
+  // Fills `rows` as `fixed` would, from parts that may be unstacked. No row may be picked twice.
+  void stack(std::span<const StackPart> parts, size_t row_size, std::span<uint8_t> rows) const;
 
  private:
   struct Place {
@@ -34,10 +40,24 @@ class Gather {
   struct Stretch {
     size_t part, start, rows;
   };
+  // Consecutive picks, and the rows that they are the first to reach.
+  struct Step {
+    std::span<const Place> places;
+    std::vector<Stretch> reached;
+  };
 
-  std::vector<size_t> lengths_;  // by part
-  std::vector<Stretch> dense_;   // the rows to pick from, if most of them are picked
+  void place_few(Offsets index);
+  void place_most(Offsets index);
+  std::vector<Stretch> stretches(uint64_t from, uint64_t to) const;
+  static void append_strings(std::span<const ColumnPart> parts, std::span<const Place> places,
+                             Packed& packed);
+
+  std::span<const Rotation> rotations_;
+  std::vector<uint64_t> starts_{0};    // of each rotation's rows, and their end
+  std::vector<uint32_t> first_parts_;  // by rotation
+  std::vector<size_t> lengths_;        // by part
   Buffer<Place> places_;
+  std::vector<Step> steps_;  // none, unless most rows are picked
 };
 
 // `size` rows: run i, which is rows [offsets[i], offsets[i + 1]) of `values`, from starts[i] on,

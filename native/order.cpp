@@ -15,9 +15,9 @@ uint64_t splitmix(uint64_t seed, uint64_t index) {
   return z ^ (z >> 31);
 }
 
-// Fills `items` with the argsort of key(0), key(1), ..., which must be distinct.
+// Fills `items` with `first` plus the argsort of key(0), key(1), ..., which must be distinct.
 template <int kPasses, int kBits, class Key>
-void radix_order(size_t count, Key key, uint64_t* items, uint64_t* spare) {
+void radix_order(size_t count, Key key, size_t first, uint64_t* items, uint64_t* spare) {
   constexpr int kLowest = 64 - kPasses * kBits;
   const auto digit = [](uint64_t item, int pass) {
     return item >> (kLowest + pass * kBits) & ((1 << kBits) - 1);
@@ -34,14 +34,15 @@ void radix_order(size_t count, Key key, uint64_t* items, uint64_t* spare) {
     std::swap(items, spare);
   }
   // The few that tie in those digits are put in order by their whole keys.
-  for (size_t start = 0, end; start < count; start = end) {
-    const uint64_t digits = items[start] >> kLowest;
-    items[start] &= UINT32_MAX;
-    for (end = start + 1; end < count && items[end] >> kLowest == digits; ++end)
-      items[end] &= UINT32_MAX;
-    if (end - start > 1) [[unlikely]]
-      std::ranges::sort(items + start, items + end, {}, key);
+  const auto tie = [&](size_t i) { return !((items[i] ^ items[i + 1]) >> kLowest); };
+  for (size_t i = 0; i + 1 < count; ++i) {
+    if (!tie(i)) [[likely]]
+      continue;
+    const size_t start = i;
+    while (i + 1 < count && tie(i)) ++i;
+    std::ranges::sort(items + start, items + i + 1, {}, [&](uint32_t row) { return key(row); });
   }
+  for (size_t i = 0; i < count; ++i) items[i] = (items[i] & UINT32_MAX) + first;
 }
 
 // Sorts each of some stretches of `size` rows by key(stretch, row in it).
@@ -55,13 +56,12 @@ Buffer<int64_t> order_by(size_t stretches, size_t size, Key key) {
   for (size_t stretch = 0; stretch < stretches; ++stretch, items += size) {
     const auto own = [=](size_t row) { return key(stretch, row); };
     if (size < 1 << 10) {
-      radix_order<2, 7>(size, own, items, spare);
+      radix_order<2, 7>(size, own, stretch * size, items, spare);
     } else if (size < 1 << 19) {
-      radix_order<2, 11>(size, own, items, spare);
+      radix_order<2, 11>(size, own, stretch * size, items, spare);
     } else {
-      radix_order<3, 10>(size, own, items, spare);
+      radix_order<3, 10>(size, own, stretch * size, items, spare);
     }
-    for (size_t i = 0; stretch && i < size; ++i) items[i] += stretch * size;
   }
   return order;
 }

@@ -66,26 +66,21 @@ bool copy_strided(const char* from, size_t count, To* to, size_t stride) {
   }
 }
 
+// Stacks the tile of rows from `start` on. The processor cannot foresee the reads of the next tile,
+// nor any writes to `next_to`, so it asks for those meanwhile.
 template <class To>
-bool stack_as(std::span<const NumberColumn> columns, size_t rows, To* matrix) {
-  for (size_t first = 0; first < rows; first += kTileRows) {
-    const size_t count = std::min(kTileRows, rows - first);
-    To* to = matrix + first * columns.size();
-    // The processor cannot foresee these reads and writes, so ask for the next tile's meanwhile.
-    const size_t next = std::min(kTileRows, rows - first - count);
-    const To* next_to = to + count * columns.size();
-    for (const NumberColumn& column : columns) {
-      prefetch(std::exchange(next_to, next_to + next), next * sizeof(To));
-      const bool copied = with_type(column.type, [&]<class From>(From) {
-        const char* from = static_cast<const char*>(column.values);
-        from += (column.offset + first) * sizeof(From);
-        prefetch(from + count * sizeof(From), next * sizeof(From));
-        return copy_strided<From>(from, count, to++, columns.size());
-      });
-      if (!copied) return false;
-    }
-  }
-  return true;
+bool stack_tile(const Unstacked& rows, size_t start, To* to, const To* next_to) {
+  const size_t count = std::min(kTileRows, rows.count - start);
+  const size_t next = std::min(kTileRows, rows.count - start - count);
+  return std::ranges::all_of(rows.columns, [&](const NumberColumn& column) {
+    if (next_to) prefetch(std::exchange(next_to, next_to + next), next * sizeof(To));
+    return with_type(column.type, [&]<class From>(From) {
+      const char* from = static_cast<const char*>(column.values);
+      from += (column.offset + rows.first + start) * sizeof(From);
+      prefetch(from + count * sizeof(From), next * sizeof(From));
+      return copy_strided<From>(from, count, to++, rows.columns.size());
+    });
+  });
 }
 
 }  // namespace
@@ -94,9 +89,50 @@ size_t size_of_type(char type) {
   return with_type(type, [](auto zero) { return sizeof zero; });
 }
 
-bool stack_columns(std::span<const NumberColumn> columns, size_t rows, char type, void* matrix) {
-  return with_type(type,
-                   [&]<class To>(To) { return stack_as(columns, rows, static_cast<To*>(matrix)); });
+bool Unstacked::always_fits() const {
+  return type != 'f' || std::ranges::all_of(columns, [](const NumberColumn& column) {
+           return column.type == 'f' || size_of_type(column.type) <= 2;
+         });
+}
+
+bool Unstacked::stack(void* matrix) const {
+  return with_type(type, [&]<class To>(To) {
+    for (size_t start = 0; start < count; start += kTileRows) {
+      To* const to = static_cast<To*>(matrix) + start * columns.size();
+      const size_t size = std::min(kTileRows, count - start) * columns.size();
+      if (!stack_tile(*this, start, to, to + size)) return false;
+    }
+    return true;
+  });
+}
+
+void Unstacked::scatter(const uint32_t* places, uint8_t* matrix) const {
+  with_type(type, [&]<class To>(To) {
+    Buffer<To> tile;
+    tile.extend(kTileRows * columns.size());
+    for (size_t start = 0; start < count; start += kTileRows) {
+      stack_tile<To>(*this, start, tile.data(), nullptr);
+      const size_t left = count - start;
+      scatter_rows(tile.data(), std::min(kTileRows, left), row_size(), places + start, left,
+                   matrix);
+    }
+    return true;
+  });
+}
+
+void scatter_rows(const void* rows, size_t count, size_t row_size, const uint32_t* places,
+                  size_t known, uint8_t* matrix) {
+  constexpr size_t kAhead = 16;
+  for (size_t i = 0; i < count; ++i) {
+    if (i + kAhead < known && places[i + kAhead] != kNowhere) {
+      const uint8_t* const later = matrix + places[i + kAhead] * row_size;
+      prefetch(later, std::min<size_t>(row_size, 1024));
+      PREFETCH(later + row_size - 1);
+    }
+    if (places[i] != kNowhere)
+      copy_bytes(matrix + places[i] * row_size, static_cast<const char*>(rows) + i * row_size,
+                 row_size);
+  }
 }
 
 }  // namespace feedline

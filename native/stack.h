@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 namespace feedline {
@@ -17,8 +18,26 @@ struct NumberColumn {
 // The bytes of one value, or 0 for any other letter.
 size_t size_of_type(char type);
 
-// Fills a row-major matrix of `type`, which is float, or an integer type that holds all the
-// columns' types. Returns false if float would change an integer or overflow.
-bool stack_columns(std::span<const NumberColumn> columns, size_t rows, char type, void* matrix);
+// Rows [first, first + count) of some columns, which are to become a row-major matrix. Its `type`
+// is float, or an integer type that holds all the columns' types.
+struct Unstacked {
+  std::span<const NumberColumn> columns;
+  size_t first = 0, count = 0;
+  char type = 0;
+
+  size_t row_size() const { return columns.size() * size_of_type(type); }
+  // Whether `stack` succeeds for any values.
+  bool always_fits() const;
+  // Returns false if float would change an integer or overflow.
+  bool stack(void* matrix) const;
+  // Row i goes to row places[i] of the matrix, or nowhere if that is kNowhere. It must always fit.
+  void scatter(const uint32_t* places, uint8_t* matrix) const;
+};
+
+constexpr uint32_t kNowhere = UINT32_MAX;
+
+// Like `Unstacked::scatter`, for rows that are stacked already. `known` places may be looked at.
+void scatter_rows(const void* rows, size_t count, size_t row_size, const uint32_t* places,
+                  size_t known, uint8_t* matrix);
 
 }  // namespace feedline

@@ -1,5 +1,7 @@
 """The short paths for large blocks give what the plain ones give."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from support import elements, plain
@@ -72,6 +74,70 @@ def test_a_record_parses_the_same_after_others_of_its_size(wanted):
                 rows = [fl.parse_example(each, features) for each in (model, model, record, record)]
                 alone = repr({name: [plain(row[name]) for row in rows] for name in wanted})
             assert parsed([model, model, record, record], features) == alone, (at, change)
+
+
+@pytest.mark.parametrize("wanted", [["f", "ints", "a_rather_long_name"], ["f"], ["ints"]])
+@pytest.mark.parametrize("change", [0x01, 0x08, 0x80])
+def test_a_record_parses_the_same_after_others_of_its_outline(wanted, change):
+    kinds = {"f": "float32", "ints": "int64", "a_rather_long_name": bytes}
+    features = {name: fl.VarLen(kinds[name]) for name in wanted}
+    model = fl.serialize_example(dict(zip(kinds, [[1.0], [7], b"x"])))
+    other = fl.serialize_example(dict(zip(kinds, [[1.0, 2.0], [1, 300, -1], b"abcde"])))
+    for at in range(len(other)):
+        record = other[:at] + bytes([other[at] ^ change]) + other[at + 1 :]
+        records, alone = [model, other, record, model], parsed([record], features)
+        if alone.startswith("{"):
+            rows = [fl.parse_example(each, features) for each in records]
+            alone = repr({name: [plain(row[name]) for row in rows] for name in wanted})
+        assert parsed(records, features) == alone, at
+
+
+def test_damage_is_found_in_any_byte_of_a_record_like_the_one_before(tmp_path):
+    record, path = _native.frame_record(b"payload"), tmp_path / "a.tfrecord"
+    for at in range(len(record)):
+        damaged = bytearray(record)
+        damaged[at] ^= 0x10
+        path.write_bytes(2 * bytes(record) + damaged + bytes(record))
+        with pytest.raises(fl.DataError) as caught:
+            list(fl.read_records(path))
+        assert caught.value.record == 2
+
+
+def test_bytes_that_are_kept_never_change_and_the_others_hash_as_they_read():
+    random = np.random.default_rng(0)
+    values = [random.bytes(size) for size in random.integers(0, 60, 20_000)]
+    rows, kept = fl.from_tensor_slices(values), {}
+    for _ in range(3):
+        for number, value in enumerate(rows):
+            assert hash(value) == hash(values[number]) and value == values[number]
+            assert ctypes.c_char_p(value).value == value.partition(b"\0")[0]
+            if random.random() < 1e-3:
+                kept[number] = memoryview(value)
+    many = list(rows.repeat(30))  # more than the pool can hold
+    assert many == values * 30 and all(view == values[number] for number, view in kept.items())
+
+
+def test_splitting_and_looking_up_agree_with_python_at_any_word_length():
+    random = np.random.default_rng(0)
+    sizes = [1, 2, 8, 15, 16, 17, 62, 63, 64, 65, 128, 200]
+    words = [letter.rjust(size, "x") for size in sizes for letter in "abc"]
+    gaps = [" ", " ", "\t", "  \n", " " * 70]
+    lines = [
+        "".join(random.choice(gaps) + word for word in random.choice(words, count))[count % 2 :]
+        for count in random.integers(0, 12, 2000)
+    ]
+    tokens, known = fl.strings.split(lines), words[::2]
+    assert plain(tokens) == [line.split() for line in lines]
+    ids = {word: number for number, word in enumerate(known)}
+    expected = [[ids.get(word, -1) for word in line.split()] for line in lines]
+    assert plain(fl.Vocabulary(known, default=-1).lookup(tokens)) == expected
+
+
+def test_one_bad_line_is_found_among_many_in_ascii(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(b"word\n" * 5000 + b"caf\xe9\n")
+    with pytest.raises(fl.DataError, match="not UTF-8") as caught:
+        list(fl.read_text(path))
+    assert caught.value.line == 5001
 
 
 def test_strings_come_whole_across_the_groups_that_they_are_made_in():

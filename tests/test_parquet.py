@@ -19,6 +19,7 @@ import pytest
 from support import check_resume, elements, everywhere, plain, until_error
 
 import feedline as fl
+from feedline import _native
 from feedline.config import MIB, Options
 from feedline.formats.base import Position, Projection
 from feedline.formats.parquet import Parquet, footer
@@ -532,6 +533,47 @@ def test_stacking_agrees_with_numpy(seed):
 def test_stacking_leaves_changed_or_missing_values_to_select(column):
     batch = pa.record_batch({"a": column, "b": np.zeros(len(column), "f")})
     assert Stack.of([0, 1], batch.schema.types).matrix(batch) is None
+
+
+@pytest.fixture
+def numbers(tmp_path):
+    """Files of unequal lengths. Only the last has a null, so it is stacked in another way."""
+    first = 0
+    for number, count in enumerate([900, 1, 1400, 300]):
+        n = np.arange(first, first := first + count)
+        gaps = pa.array(-n.astype("f"), mask=n == 2600)
+        columns = [n, (n % 100).astype("i1"), n.astype("f"), gaps, n / 4]
+        table = pa.table(columns, ["n", "small", "f", "gaps", "double"])
+        pq.write_table(table, tmp_path / f"{number}.parquet", row_group_size=500)
+    return tmp_path
+
+
+@pytest.mark.parametrize(("cycle", "share"), [(1, 1), (3, 1), (2, 7)])
+@pytest.mark.parametrize("buffer", [1, 40, 300, None])
+def test_a_shuffle_stacks_each_row_into_its_place(numbers, monkeypatch, cycle, share, buffer):
+    rows = fl.read_parquet(numbers, cycle_length=cycle, block_length=share).select(
+        "n", i=["small", "n"], again=["small", "n"], f=["f", "gaps", "small"], d=["double", "f"]
+    )
+    listed, order = elements(rows.with_origin()), elements(fl.range(2601).shuffle(buffer))
+    kernel, calls = _native.gather_stacking, []
+    monkeypatch.setattr(_native, "gather_stacking", lambda *given: calls.append(kernel(*given)))
+    for settings in {}, {"block_rows": 333}, {"memory_limit": 200_000}:
+        with fl.options(**settings):
+            assert elements(rows.shuffle(buffer).with_origin()) == [listed[n] for n in order]
+        assert calls or buffer is None
+
+
+def test_a_shuffle_that_stacks_resumes_and_gives_batches_of_their_own(numbers):
+    rows = fl.read_parquet(numbers, cycle_length=2).select(x=["n", "small"], y=["n", "small"])
+    batches = rows.shuffle(50).batch(1000)
+    assert len(check_resume(lambda: rows.shuffle(50).batch(8).take(3))) == 3
+    batch = next(iter(batches))
+    batch["x"] += 1
+    assert (batch["x"] - 1 == batch["y"]).all() and (
+        batch["y"][:, 0] % 100 == batch["y"][:, 1]
+    ).all()
+    steps = np.concatenate([batch["x"] for batch in fl.Loader(batches, remainder="keep")])
+    assert sorted(steps.tolist()) == [[n, n % 100] for n in range(2601)]
 
 
 def test_the_dtype_of_a_json_field_asks_for_json(tmp_path):

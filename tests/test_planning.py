@@ -5,6 +5,7 @@ import resource
 import signal
 import sys
 import tracemalloc
+import weakref
 from itertools import islice
 
 import numpy as np
@@ -13,8 +14,10 @@ import pytest
 from support import check_resume, elements, everywhere
 
 import feedline as fl
+from feedline.data.columns import Numbers
 from feedline.engine.interleave import point_after
 from feedline.engine.run import Run
+from feedline.engine.sorting import sort_by_key
 from feedline.sources.decoding import Decoder
 
 
@@ -249,6 +252,20 @@ def test_held_rows_do_not_keep_the_blocks_that_they_were_cut_from(hold):
         assert tracemalloc.get_traced_memory()[1] < 20 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("block_rows", [None, 30])
+def test_a_shuffle_lets_go_of_its_input_with_the_last_gather(block_rows):
+    with fl.options(block_rows=block_rows), Run.start(fl.range(1)._plan) as run:
+        values = np.arange(100)
+        keys, held = np.arange(100, dtype=np.uint64)[::-1], weakref.ref(values)
+        jobs = list(
+            sort_by_key(run, iter([(keys, run.memory_block(Numbers(values), "n", 0, 100))]))
+        )
+        del values
+        assert held() is not None
+        assert [n for job in jobs for n in job.gather().rows()] == list(range(100))[::-1]
+        assert held() is None
 
 
 def test_a_full_disk_under_a_shuffle_names_the_remedies():

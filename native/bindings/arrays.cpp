@@ -2,11 +2,14 @@
 // passes through no Python object.
 #include "../fingerprint.h"
 #include "../short_strings.h"
+#include "bytes_pool.h"
 #include "convert.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
+
+#include <nanobind/stl/optional.h>
 
 #include <memory>
 #include <vector>
@@ -83,13 +86,9 @@ nb::object to_bytes_array(Data data, Integers offsets) {
   const npy_intp size = strings.size();
   nb::object result = checked(PyArray_SimpleNew(1, &size, NPY_OBJECT));  // filled with null
   auto** items = static_cast<PyObject**>(PyArray_DATA(as_array(result)));
-  for (size_t i = 0; i < strings.size(); ++i) {
-    const Bytes bytes = strings[i];
-    if (!(items[i] = PyBytes_FromStringAndSize(nullptr, bytes.size()))) throw nb::python_error();
-    // Python hands out neighbouring blocks, upwards or downwards, and would wait for each.
-    for (const int step : {-384, 384}) PREFETCH(beside(items[i], step));
-    copy_string(PyBytes_AS_STRING(items[i]), bytes.data(), bytes.size());
-  }
+  static BytesPool pool;
+  for (size_t i = 0; i < strings.size(); ++i)
+    if (!(items[i] = pool.make(strings[i]))) throw nb::python_error();
   return result;
 }
 
@@ -148,6 +147,41 @@ void put_text_rows(nb::handle target, Integers rows, nb::handle source) {
       store(allocator.get(), slot[i], texts[next++]);
 }
 
+// array[bounds[i]:bounds[i + 1]] for each i, and with `counts`, divided evenly into counts[i] rows.
+nb::list cut_views(nb::handle given, Integers given_bounds,
+                   std::optional<nb::handle> given_counts) {
+  PyArrayObject* const array = as_array(given);
+  const bool divided = given_counts.has_value();
+  if (!PyArray_Check(given.ptr()) || !PyArray_NDIM(array) || PyArray_NDIM(array) == NPY_MAXDIMS)
+    throw nb::type_error("expected an array with a first axis");
+  const auto held = divided ? Borrowed<int64_t>(*given_counts) : Borrowed<int64_t>();
+  const Offsets bounds = given_bounds.span(), counts = held.span();
+  const int rank = PyArray_NDIM(array) + divided;
+  npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS];
+  std::copy_n(PyArray_DIMS(array), PyArray_NDIM(array), shape + divided);
+  std::copy_n(PyArray_STRIDES(array), PyArray_NDIM(array), strides + divided);
+  nb::list views;
+  for (size_t i = 0; i + 1 < bounds.size(); ++i) {
+    const npy_intp start = bounds[i], length = bounds[i + 1] - start;
+    if (start < 0 || length < 0 || bounds[i + 1] > PyArray_DIM(array, 0) ||
+        (divided && (i >= counts.size() || counts[i] < 0)))
+      throw nb::index_error("the bounds do not fit the array");
+    shape[0] = divided ? counts[i] : length;
+    if (divided) {
+      shape[1] = length / std::max<npy_intp>(counts[i], 1);
+      strides[0] = shape[1] * strides[1];
+    }
+    Py_INCREF(PyArray_DESCR(array));
+    const nb::object view =
+        checked(PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(array), rank, shape, strides,
+                                     PyArray_BYTES(array) + start * PyArray_STRIDE(array, 0),
+                                     PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE, nullptr));
+    if (PyArray_SetBaseObject(as_array(view), given.inc_ref().ptr()) < 0) throw nb::python_error();
+    views.append(view);
+  }
+  return views;
+}
+
 nb::tuple pack_objects(nb::iterable objects, bool text) {
   Packed packed;
   for (nb::handle object : objects) {
@@ -186,6 +220,7 @@ void bind_arrays(nb::module_& module) {
     return to_numpy(packed);
   });
   module.def("fingerprint_text_array", fingerprint_text_array);
+  module.def("cut_views", cut_views, nb::arg(), nb::arg(), nb::arg().none());
   module.def("put_text_rows", put_text_rows);
   module.def("pack_objects", pack_objects);
 }

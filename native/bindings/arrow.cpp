@@ -1,9 +1,8 @@
 // The kernels that spare the Parquet reader Python work for each column.
-#include <vector>
+#include <nanobind/stl/optional.h>
 
 #include "../parquet_footer.h"
-#include "../stack.h"
-#include "convert.h"
+#include "arrow_columns.h"
 
 namespace feedline {
 namespace {
@@ -28,9 +27,8 @@ const Struct& unwrap(nb::handle capsule, const char* name) {
   return *static_cast<const Struct*>(pointer);
 }
 
-// Some columns of a batch as the bytes of a row-major matrix of `type`. None unless all are plain
-// numbers without nulls that fit it.
-nb::object stack_arrow(nb::handle batch, Integers picks, char type) {
+// None unless all the columns picked are plain numbers without nulls.
+std::optional<ArrowColumns> arrow_columns(nb::handle batch, Integers picks, char type) {
   const nb::object capsules = batch.attr("__arrow_c_array__")();
   const auto& schema = unwrap<ArrowSchema>(capsules[0], "arrow_schema");
   const auto& array = unwrap<ArrowArray>(capsules[1], "arrow_array");
@@ -40,20 +38,31 @@ nb::object stack_arrow(nb::handle batch, Integers picks, char type) {
     const ArrowSchema& field = *schema.children[pick];
     const ArrowArray& values = *array.children[pick];
     const bool number = size_of_type(field.format[0]) && !field.format[1] && !field.dictionary;
-    if (!number || values.null_count) return nb::none();
+    if (!number || values.null_count) return {};
     columns.push_back({field.format[0], values.buffers[1], size_t(array.offset + values.offset)});
   }
+  return ArrowColumns{capsules, std::move(columns), size_t(array.length), type};
+}
+
+// The bytes of the matrix, or None if a value does not fit.
+nb::object stack(const ArrowColumns& columns, size_t start, size_t count) {
+  const Unstacked rows = columns.slice(start, count);
+  const size_t size = count * rows.row_size();
   Buffer<uint8_t> matrix;
-  const size_t rows = array.length, size = rows * columns.size() * size_of_type(type);
-  const bool fits =
-      sized(size, [&] { return stack_columns(columns, rows, type, matrix.extend(size)); });
-  return fits ? to_numpy(matrix) : nb::none();
+  return sized(size, [&] { return rows.stack(matrix.extend(size)); }) ? to_numpy(matrix)
+                                                                      : nb::none();
 }
 
 }  // namespace
 
 void bind_arrow(nb::module_& module) {
-  module.def("stack_arrow", stack_arrow);
+  nb::class_<ArrowColumns>(module, "ArrowColumns")
+      .def("stack", stack)
+      .def_ro("rows", &ArrowColumns::rows)
+      .def_prop_ro("width", [](const ArrowColumns& self) { return self.columns.size(); })
+      .def_prop_ro("always_fit",
+                   [](const ArrowColumns& self) { return self.slice(0, 0).always_fits(); });
+  module.def("arrow_columns", arrow_columns);
   module.def("column_chunks", [](Data footer) {
     auto chunks = sized(footer.bytes().size(), [&] { return column_chunks(footer.bytes()); });
     return to_numpy(chunks);

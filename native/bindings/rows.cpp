@@ -1,15 +1,15 @@
 // Choosing an order for rows, and putting them in it.
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include <deque>
-#include <tuple>
 
 #include "../gather.h"
 #include "../order.h"
-#include "convert.h"
+#include "arrow_columns.h"
 
 namespace feedline {
 namespace {
@@ -26,12 +26,19 @@ struct Held {
   }
 };
 
+using RotationTuples = std::vector<std::array<uint32_t, 5>>;
+
+std::vector<Rotation> to_rotations(const RotationTuples& tuples) {
+  std::vector<Rotation> rotations;
+  for (const auto& [parts, length, share, first, count] : tuples)
+    rotations.push_back({parts, length, share, first, count});
+  return rotations;
+}
+
 // Each column is (the size of a row, its parts), or for strings (None, [(data, offsets), ...]).
 nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& columns,
-                Integers index, const std::vector<std::array<uint32_t, 5>>& given_rotations) {
-  std::vector<Rotation> rotations;
-  for (const auto& rotation : given_rotations)
-    rotations.push_back(std::make_from_tuple<Rotation>(rotation));
+                Integers index, const RotationTuples& given_rotations) {
+  const std::vector<Rotation> rotations = to_rotations(given_rotations);
   Held held;
   std::vector<std::vector<ColumnPart>> parts;
   for (const auto& [row_size, given] : columns) {
@@ -56,6 +63,25 @@ nb::list gather(const std::vector<std::pair<std::optional<size_t>, nb::list>>& c
   return out;
 }
 
+// Each part is an array, or (its ArrowColumns, its first row in them, its length).
+void gather_stacking(nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig> out, nb::list given,
+                     Integers index, const RotationTuples& given_rotations) {
+  const std::vector<Rotation> rotations = to_rotations(given_rotations);
+  Held held;
+  std::vector<StackPart> parts;
+  for (nb::handle part : given) {
+    if (nb::isinstance<nb::tuple>(part)) {
+      const auto& columns = nb::cast<const ArrowColumns&>(part[0]);
+      parts.push_back(columns.slice(nb::cast<size_t>(part[1]), nb::cast<size_t>(part[2])));
+    } else {
+      parts.push_back(held.fixed(part).data);
+    }
+  }
+  without_gil([&] {
+    Gather(index.span(), rotations).stack(parts, out.shape(1), {out.data(), out.size()});
+  });
+}
+
 size_t size_of(const ColumnPart& strings) {
   const Offsets offsets = strings.offsets;
   return offsets.empty() ? 0 : offsets.back() - offsets.front() + offsets.size_bytes();
@@ -66,9 +92,8 @@ nb::tuple take(Data data, Integers offsets, Integers index) {
   if (part.offsets.size() - 1 > UINT32_MAX) throw std::length_error("too many strings");
   const auto count = static_cast<uint32_t>(part.offsets.size() - 1);
   const Rotation all{1, count, 1, 0, count};
-  Packed taken = sized(size_of(part) / part.offsets.size() * index.span().size(), [&] {
-    return Gather(index.span(), {&all, 1}).strings({&part, 1});
-  });
+  Packed taken = sized(size_of(part) / part.offsets.size() * index.span().size(),
+                       [&] { return Gather(index.span(), {&all, 1}).strings({&part, 1}); });
   return to_numpy(taken);
 }
 
@@ -92,6 +117,8 @@ nb::object pad(Data values, Data filler, Integers starts, Integers offsets, size
 
 void bind_rows(nb::module_& module) {
   module.def("gather", gather);
+  module.def("gather_stacking", gather_stacking, nb::arg().noconvert(), nb::arg(), nb::arg(),
+             nb::arg());
   module.def("take_strings", take);
   module.def("join_strings", join);
   module.def("pad_runs", pad);

@@ -46,6 +46,14 @@ class Options:
         """What a shuffle holds before it spills. Sorting makes a second copy."""
         return self.memory_limit // (3 * self.sharers)
 
+    def whole_window(self, stacking: bool = False) -> int:
+        """The bytes of the largest shuffle window that is given as one block.
+
+        However few rows a gather takes, they lie all over the window, so the processor's cache
+        loads most of it. Stacking columns on the way needs one block, and is worth a larger one.
+        """
+        return (5 if stacking else 3) * self.largest_block
+
     @cached_property
     def block_bytes(self) -> int:
         return min(max(4 * MIB, self._wide_block), self.largest_block)

@@ -14,6 +14,7 @@ from feedline.data.columns import Column, Dense, Index, Numbers
 from feedline.data.cursor import START, Cursor
 from feedline.data.lists import concat, leaf_of
 from feedline.data.structure import Nest, iterate_rows, leaves, map_leaves
+from feedline.data.unstacked import Unstacked
 
 Keys: TypeAlias = NDArray[np.uint64]
 
@@ -98,6 +99,8 @@ def _changed(change: Callable[[Column], Column], nest: Nest) -> Nest:
 
 
 def _buffer_of(column: Dense) -> tuple[int, int]:
+    if isinstance(column, Unstacked):
+        return id(column.columns), column.nbytes // max(len(column), 1) * column.columns.rows
     array = column.values if isinstance(column, Numbers) else column.data
     while isinstance(array.base, np.ndarray):
         array = array.base

@@ -83,7 +83,11 @@ class Numbers(Column):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float64) if self.as_float else self.values.dtype
+        return np.dtype(np.float64) if self.as_float else self.stored_dtype
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
 
     @property
     def shape(self) -> Shape:

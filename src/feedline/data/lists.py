@@ -98,17 +98,12 @@ class Lists(Column):
                 return [values]
             if (width := self.common_length()) is not None:
                 return values.reshape(len(self), width, *values.shape[1:])  # type: ignore[no-any-return]
-            return [values[start:stop] for start, stop in _pairs(self.offsets)]
+            return _native.cut_views(values, np.ascontiguousarray(self.offsets), None)
         inner = self.child
         if inner.ragged or isinstance(inner.child, Lists) or self.first_uneven() is not None:
             return [inner.slice(start, stop).stacked() for start, stop in _pairs(self.offsets)]
-        values = inner.child.stacked()  # Padded batches: each row is a rectangle of its own width.
-        return [
-            values[start:stop].reshape(count, (stop - start) // max(count, 1), *values.shape[1:])
-            for (start, stop), count in zip(
-                _pairs(inner.offsets[self.offsets]), self.lengths.tolist()
-            )
-        ]
+        # Padded batches: each row is a rectangle of its own width.
+        return _native.cut_views(inner.child.stacked(), inner.offsets[self.offsets], self.lengths)
 
     def _string_rows(self, strings: Strings) -> Iterator[Iterable[Array]]:
         bounds = self.offsets.tolist()
@@ -199,7 +194,7 @@ def concat(*columns: Column) -> Column:
     first = parts[0]
     if len(parts) == 1:
         return cast(Column, first)
-    forms = {(type(p), None if type(p) is Lists else (p.dtype, p.shape)) for p in parts}
+    forms = {(kind_of(p), None if type(p) is Lists else (p.dtype, p.shape)) for p in parts}
     if len(forms) == 1 and type(first) is not Lists:
         return _concat_numbers(parts) if isinstance(first, Numbers) else _concat_strings(parts)
     if all(part.rank for part in parts):
@@ -211,6 +206,11 @@ def concat(*columns: Column) -> Column:
             return _concat_strings(parts)
     kinds = " and ".join(dict.fromkeys(map(describe_type, parts)))
     raise TypeError(f"a field must keep one type, but its rows are {kinds}")
+
+
+def kind_of(column: Column) -> type[Column]:
+    """Its class, but numbers that are not yet stacked count as any others."""
+    return Numbers if isinstance(column, Numbers) else type(column)
 
 
 def empty_lists_as_json(column: Column) -> Column:

@@ -8,16 +8,20 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from feedline import _native
 from feedline.data.block import Block, Keys
 from feedline.data.columns import Column, Index, Numbers, Strings, raw_bytes
 from feedline.data.cursor import START, Cursor
-from feedline.data.lists import Lists, concat
-from feedline.data.structure import Nest, map_leaves
+from feedline.data.lists import Lists, concat, kind_of
+from feedline.data.structure import Nest, leaves, map_leaves
+from feedline.data.unstacked import Unstacked
 
 _ROWS_PER_PART = 2048  # Moving this many costs about as much as the Python spent on one part.
 _LONG_TURN = 4  # rows
+
+_Views = list[tuple[int | None, list[Any]]]
 
 
 class Rotation(NamedTuple):
@@ -114,20 +118,31 @@ class Interleaved(Block):
 
 
 class Gatherer:
-    """`join(blocks).take(index)`, with one kernel call for all plain columns."""
+    """`join(blocks).take(index)`, with one kernel call for all plain columns.
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    With `at_once`, the only index will have each row once, so `Unstacked` parts can stay so.
+    """
+
+    def __init__(self, blocks: Sequence[Block], at_once: bool = False) -> None:
         self._rotations = [
             b.rotation if isinstance(b, Interleaved) else Rotation(1, len(b), 1, 0, len(b))
             for b in blocks
         ]
-        parts = [part for b in blocks for part in (b.parts if isinstance(b, Interleaved) else [b])]
-        self._layout, fields = _fields_of(parts)
+        self._layout, fields = _fields_of(_parts_of(blocks))
         self._models = [columns[0] for columns in fields]
-        self._plain = {n: views for n, columns in enumerate(fields) if (views := _views(columns))}
+        self._unstacked: dict[int, Sequence[Numbers]] = {}
+        self._plain: dict[int, _Views] = {}
         self._joined: dict[int, Column] = {}
-        if len(self._plain) < len(fields):
-            self._join({n: columns for n, columns in enumerate(fields) if n not in self._plain})
+        others = {}
+        for number, columns in enumerate(fields):
+            if at_once and Unstacked in map(type, columns) and _are_plain_numbers(columns):
+                self._unstacked[number] = columns
+            elif views := _views(columns):
+                self._plain[number] = views
+            else:
+                others[number] = columns
+        if others:
+            self._join(others)
 
     def _join(self, fields: dict[int, Sequence[Column]]) -> None:
         """The other columns are joined, and `_positions` says where their rows then are."""
@@ -149,11 +164,32 @@ class Gatherer:
             number: _like(self._models[number], len(index), *islice(results, len(own)))
             for number, own in self._plain.items()
         }
+        taken |= {number: self._stacked(parts, index) for number, parts in self._unstacked.items()}
         if self._joined:
             positions = self._positions[index]
             taken |= {number: column.take(positions) for number, column in self._joined.items()}
         data, origins, keys = map_leaves(taken.__getitem__, self._layout)
         return Block(data, origins, START, keys.values if keys else None)
+
+    def _stacked(self, parts: Sequence[Numbers], index: Index) -> Numbers:
+        views = [
+            (p.columns, p.span.start, len(p)) if isinstance(p, Unstacked) else raw_bytes(p.values)
+            for p in parts
+        ]
+        dtype, (width,) = parts[0].dtype, parts[0].shape
+        # From Arrow's pool, since malloc would keep a few freed windows for each thread.
+        memory = pa.allocate_buffer(len(index) * width * dtype.itemsize)
+        rows = np.frombuffer(memory, np.uint8).reshape(len(index), -1)
+        _native.gather_stacking(rows, views, index, self._rotations)
+        return Numbers(rows.view(dtype))
+
+
+def _parts_of(blocks: Sequence[Block]) -> list[Block]:
+    return [part for b in blocks for part in (b.parts if isinstance(b, Interleaved) else [b])]
+
+
+def has_unstacked(blocks: Sequence[Block]) -> bool:
+    return any(Unstacked in map(type, leaves(part.data)) for part in _parts_of(blocks))
 
 
 def _fields_of(parts: Sequence[Block]) -> tuple[Nest, list[Sequence[Any]]]:
@@ -174,15 +210,15 @@ def _are_plain_numbers(parts: Sequence[Any]) -> bool:
 
 
 def _have_one_type(parts: Sequence[Numbers]) -> bool:
-    return len({(part.values.dtype, part.shape, part.as_float) for part in parts}) == 1
+    return len({(part.stored_dtype, part.shape, part.as_float) for part in parts}) == 1
 
 
-def _views(parts: Sequence[Any]) -> list[tuple[int | None, list[Any]]]:
+def _views(parts: Sequence[Any]) -> _Views:
     """What the kernel needs of parts with one type and shape: their values, then any validity."""
     first = parts[0]
-    if len(set(map(type, parts))) > 1 or isinstance(first, Lists):
+    if len(set(map(kind_of, parts))) > 1 or isinstance(first, Lists):
         return []
-    views: list[tuple[int | None, list[Any]]]
+    views: _Views
     if isinstance(first, Strings):
         if any(part.shape or part.is_text != first.is_text for part in parts):
             return []

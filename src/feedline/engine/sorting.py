@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from operator import itemgetter
 from typing import IO, NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from feedline import _native
 from feedline.data.block import Block, Keys, join
 from feedline.data.columns import Array, Index
 from feedline.data.feed import Feed
-from feedline.engine.gather import Gatherer
+from feedline.engine.gather import Gatherer, has_unstacked
 from feedline.engine.run import Run
 
 _BITS = 6  # Each level of spilling divides the keys into 2**_BITS ranges.
@@ -132,23 +132,43 @@ def _sorted_rows(run: Run, parts: list[Block], sort: Callable[[], Index]) -> Ite
     row_bytes = sum(part.nbytes for part in parts) / rows
     if len(parts) > _FEW_PARTS and row_bytes < 1024:
         parts[:] = [join(parts)]
-    lock, prepared = threading.Lock(), cache(lambda: (Gatherer(parts), sort()))
-
-    def gather(start: int, stop: int) -> Block:
-        with lock:
-            gatherer, order = prepared()
-        return gatherer.take(order[start:stop])
-
-    # However few rows a gather takes, they lie all over the window, so the processor's cache loads
-    # most of it. A modest window is therefore gathered in one go.
-    whole = rows * row_bytes <= 3 * run.options.largest_block
-    step = rows if whole else -(-rows // max(1, rows // run.options.rows_per_block(row_bytes)))
-    step = min(step, run.options.block_rows or step)
+    size, options = rows * row_bytes, run.options
+    whole = size <= options.whole_window() or (
+        size <= options.whole_window(stacking=True) and has_unstacked(parts)
+    )
+    step = rows if whole else -(-rows // max(1, rows // options.rows_per_block(row_bytes)))
+    step = min(step, options.block_rows or step)
+    window = _Window(parts, sort, rows, at_once=step == rows)
     for start in range(0, rows, step):
         stop = min(start + step, rows)
         yield SortedRows(
-            stop - start, int((stop - start) * row_bytes), partial(gather, start, stop)
+            stop - start, int((stop - start) * row_bytes), partial(window.gather, start, stop)
         )
+
+
+class _Window:
+    """Rows that the first thread to gather any of them sorts.
+
+    It lets go of them with the last gather, since generators keep it until the next one is full.
+    """
+
+    def __init__(
+        self, parts: list[Block], sort: Callable[[], Index], rows: int, at_once: bool
+    ) -> None:
+        self._parts, self._sort, self._left, self._at_once = parts, sort, rows, at_once
+        self._sorted: tuple[Gatherer, Index] | None = None
+        self._lock = threading.Lock()
+
+    def gather(self, start: int, stop: int) -> Block:
+        with self._lock:
+            if self._sorted is None:
+                self._sorted = Gatherer(self._parts, self._at_once), self._sort()
+                self._parts.clear()
+            gatherer, order = self._sorted
+            self._left -= stop - start
+            if not self._left:
+                self._sorted = None
+        return gatherer.take(order[start:stop])
 
 
 def _ranges(keys: Keys, level: int) -> Array:

@@ -109,6 +109,10 @@ class Format:
         """
         return self
 
+    def for_shuffle(self, window: int, options: Options) -> Format:
+        """A copy whose rows go straight to a shuffle, so `decode` may give `Unstacked` columns."""
+        return self
+
     def chunks(
         self,
         file: File,

@@ -9,7 +9,8 @@ from feedline.data.cursor import START, Cursor, Point
 from feedline.data.feed import Feed
 from feedline.engine.run import Run
 from feedline.engine.sorting import SortedRows, shuffle_windows
-from feedline.plan.node import EpochCounter, Unary, epoch_counter, setting
+from feedline.plan.node import EpochCounter, Node, Unary, epoch_counter, setting
+from feedline.plan.rewrite import chain
 from feedline.plan.seeds import derive
 
 _SMALL = 64 << 10  # bytes that are gathered sooner than another thread could be asked to
@@ -47,6 +48,9 @@ class Shuffle(Unary):
             return run.seed("shuffle", self.seed, self.counter)
         return derive("shuffle", self.seed, 0)
 
+    def optimize(self) -> Node:
+        return chain(self.input.for_shuffle(self.window), [self])
+
     def seek(self, run: Run, cursor: Cursor) -> Cursor:
         point, (passed, skip) = cursor.point, divmod(cursor.skip, self.window)
         source = point.get("input", START).advanced(passed * self.window)
@@ -80,4 +84,8 @@ def shuffled(
     def gather(job: tuple[SortedRows, Cursor]) -> Block:
         return job[0].gather().at(job[1].skip, **job[1].point)
 
-    return iter(run.map(gather, work(number), ramp=True, trivial=lambda j: j[0].nbytes <= _SMALL))
+    results = run.map(gather, work(number), ramp=True, trivial=lambda j: j[0].nbytes <= _SMALL)
+    for block in results:
+        if block.nbytes > run.options.whole_window():  # Fewer of these are held at once.
+            results.ahead = 1 + run.options.threads // 2
+        yield block

@@ -198,6 +198,10 @@ class Node:
         """This node, told that its output is cut into batches of `size`, so it can fill them."""
         return self
 
+    def for_shuffle(self, window: int) -> Node:
+        """This node, told that its output is shuffled in windows of so many rows."""
+        return self
+
     def with_workers(self, count: int) -> Node:
         """This node with its user's function in `count` processes; for 0, in no other process."""
         return self

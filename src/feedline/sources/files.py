@@ -107,6 +107,7 @@ class ReadFiles(FileSource):
     # Copies that the optimiser makes share the index, and have a decoder of their own.
     index: RowIndex = tuning(None)
     decoder: Decoder = tuning(None)
+    shuffle_window: int = tuning(0)  # the rows in a window of the next step, if that is a shuffle
 
     def __post_init__(self) -> None:
         skips = self.on_error == "skip"
@@ -155,7 +156,11 @@ class ReadFiles(FileSource):
         return min(self.cycle_length, len(self.files))
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        inputs = _OpenFiles(run.beside(self._cycle), self, self._cycle, point.get("opened", 0))
+        source, decoder = self, self.decoder
+        if self.shuffle_window:
+            format = decoder.format.for_shuffle(self.shuffle_window, run.options)
+            source = replace(self, decoder=replace(decoder, format=format))
+        inputs = _OpenFiles(run.beside(self._cycle), source, self._cycle, point.get("opened", 0))
         return Interleaver(run, inputs, self._cycle, self.block_length, point).blocks()
 
     def seek(self, run: Run, cursor: Cursor) -> Cursor:
@@ -245,6 +250,9 @@ class ReadFiles(FileSource):
         if used is None:
             return replace(self, decoder=replace(self.decoder, fused=step))
         return self._projected(used, step)
+
+    def for_shuffle(self, window: int) -> Node:
+        return replace(self, shuffle_window=window) if self.decoder.fused else self
 
     def _projected(self, used: Projection, step: RowWise | None) -> Node:
         wanted, decoder = set(used.names), self.decoder

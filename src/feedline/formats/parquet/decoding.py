@@ -14,6 +14,7 @@ from feedline.data.arrow import from_arrow, is_list, is_number, split_list, unwr
 from feedline.data.columns import Index, JsonValues, Numbers, Strings, arrow_view, offsets_of
 from feedline.data.lists import leaf_of, row_of_cell
 from feedline.data.structure import Nest
+from feedline.data.unstacked import Unstacked
 from feedline.data.utf8 import invalid_utf8
 from feedline.errors import excerpt, printable
 from feedline.formats.base import Faults
@@ -120,7 +121,13 @@ class Stack:
         dtype = np.result_type(*(from_arrow(pa.nulls(0, kind)).dtype for kind in set(kinds)))
         return cls(np.array(positions, np.int64), np.dtype("f4") if dtype.kind == "f" else dtype)
 
-    def matrix(self, batch: pa.RecordBatch) -> Numbers | None:
-        """None if there are nulls or a value would change, which is for `select` to deal with."""
-        data = _native.stack_arrow(batch, self.positions, _ARROW_LETTERS[self.dtype.str[1:]])
+    def matrix(self, batch: pa.RecordBatch, later: bool = False) -> Numbers | None:
+        """None if there are nulls or a value would change, which is for `select` to deal with.
+
+        With `later`, columns whose values need no check are left for a shuffle to stack.
+        """
+        columns = _native.arrow_columns(batch, self.positions, _ARROW_LETTERS[self.dtype.str[1:]])
+        if columns and later and columns.always_fit:
+            return Unstacked(columns, range(len(batch)), self.dtype)
+        data = columns.stack(0, len(batch)) if columns else None
         return None if data is None else Numbers(data.view(self.dtype).reshape(len(batch), -1))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.config import Options, current_options
-from feedline.data.arrow import from_arrow
+from feedline.data.arrow import from_arrow, is_number
 from feedline.data.columns import Index, Numbers
 from feedline.data.cursor import Json
 from feedline.data.lists import concat
@@ -36,6 +36,7 @@ class Parquet(Format):
     """
 
     name = "parquet"
+    _shuffle_stacks = False
 
     def __init__(
         self,
@@ -62,6 +63,16 @@ class Parquet(Format):
         projected = copy.copy(self)
         projected._set_projection(projection)
         return projected
+
+    def for_shuffle(self, window: int, options: Options) -> "Parquet":
+        kinds = [self._schema.types[name] for name in self._projection.names]
+        if not (self._stacks and all(map(is_number, kinds))):
+            return self
+        matrices = sum(len(s.positions) * s.dtype.itemsize for s in self._stacks.values())
+        row_bytes = matrices + 8 * (len(self._projection.unstacked) + 1)
+        told = copy.copy(self)
+        told._shuffle_stacks = window * row_bytes <= options.whole_window(stacking=True)
+        return told
 
     def _set_projection(self, projection: Projection) -> None:
         types, self._projection = self._schema.types, projection
@@ -124,7 +135,7 @@ class Parquet(Format):
         matrices = {
             names: matrix
             for names, stack in self._stacks.items()
-            if (matrix := stack.matrix(batch)) is not None
+            if (matrix := stack.matrix(batch, self._shuffle_stacks)) is not None
         }
         others = (names for names in self._projection.stacks if names not in matrices)
         only_stacked = set().union(*matrices).difference(self._projection.unstacked, *others)
