@@ -48,7 +48,7 @@ class Workload:
     unit: str = "rows"
     # Further targets: from the contenders' results to {description with the figure: met}.
     checks: Callable[[dict[str, "Result"]], dict[str, bool]] | None = None
-    rounds: int | None = None  # a fixed number, where speed is not the point
+    rounds: int | None = None  # a fixed number, in place of the usual one
 
 
 @dataclass

@@ -194,6 +194,16 @@ def test_token_shares_hold_over_any_stretch():
             assert np.abs((given[1_000_000:] - given[:-1_000_000]) / 1e6 - weight).max() < 0.01
 
 
+@pytest.mark.slow
+def test_token_shares_hold_in_a_loaders_packs():
+    mixture = fl.sample_from_datasets(sources(), [5, 3, 2], by="input_ids")
+    loader = fl.Loader(mixture.pack(1024, split=True).batch(64), streams=4)
+    owners = np.ravel([batch["input_ids"] for batch in islice(loader, 32)]) // 1000
+    for number, weight in enumerate([0.5, 0.3, 0.2]):
+        given = np.cumsum(owners == number)
+        assert np.abs((given[1_000_000:] - given[:-1_000_000]) / 1e6 - weight).max() < 0.01
+
+
 @pytest.mark.parametrize("stop", [False, True])
 def test_a_blend_resumes_anywhere(stop):
     def build():

@@ -201,6 +201,7 @@ WORKLOADS = [
             {peer: partial(contender, size) for peer, contender in _PACKERS.items()},
             {BARE: 0.9, DATASETS: 1, GRAIN: 1},
             unit="words",
+            rounds=15,  # All spend nearly all their time in the tokenizer, so they differ little.
         )
         for name, size in [("tokenize", 600), ("tokenize-short", 30)]
     ),

@@ -27,7 +27,7 @@ from feedline.plan.node import RowWise, argument, setting
 IGNORED = -100  # the label that PyTorch's cross-entropy leaves out
 
 # The bytes of text in one call. They start small, so that the first rows come promptly.
-_FIRST_PIECE, _LARGEST_PIECE = 4 * KIB, 256 * KIB
+_FIRST_PIECE, _LARGEST_PIECE = 4 * KIB, 1024 * KIB
 
 
 class _BadRow(Exception):
