@@ -1,22 +1,8 @@
 #include "example_outline.h"
 
-#include "example_wire.h"
 #include "short_strings.h"
 
 namespace feedline {
-namespace {
-
-// A plain entry is its tag and length, the name's tag and length, the name, the same two bytes for
-// each of the feature, its list and the content, and the content.
-constexpr size_t kBeforeName = 4, kAfterName = 6;
-
-bool are_integers(Bytes run) {
-  Reader reader(run);
-  while (!reader.done()) reader.varint();
-  return reader.ok();
-}
-
-}  // namespace
 
 Outline::Outline(std::span<const ModelEntry> model) {
   entries_.reserve(model.size());
@@ -30,12 +16,7 @@ Outline::Outline(std::span<const ModelEntry> model) {
   }
 }
 
-// The `kHead` bytes after the record must be readable.
-bool Outline::find_contents(Bytes record, size_t row) {
-  Reader reader(record);
-  if (reader.varint(1) != tag(1)) return false;
-  const Bytes map = reader.delimited();
-  if (!reader.ok() || !reader.done()) return false;
+bool Outline::find_contents(Bytes map, size_t row) {
   const char *at = map.data(), *const end = at + map.size();
   for (Entry& entry : entries_) {
     const auto head = load<Head>(at);
@@ -58,20 +39,15 @@ bool Outline::find_contents(Bytes record, size_t row) {
 
 size_t Outline::read(const Spans& records, size_t first) {
   if (entries_.empty()) return 0;
-  const size_t most = std::min(records.size() - first, kGroup);
-  size_t count = 0;
-  for (; count < most; ++count) {
-    const Bytes record = records[first + count];
-    const size_t after = records.data.data() + records.data.size() - record.data() - record.size();
-    if (after < kHead || !find_contents(record, count)) break;
-  }
+  const size_t count =
+      count_fitting(records, first, [&](Bytes map, size_t row) { return find_contents(map, row); });
   if (!count) return 0;
   for (const Entry& entry : entries_)
-    if (entry.out) append(entry.kind, std::span(entry.contents).first(count), *entry.out);
+    if (entry.out) append_contents(entry.kind, std::span(entry.contents).first(count), *entry.out);
   return count;
 }
 
-void Outline::append(Kind kind, std::span<const Bytes> contents, FeatureValues& out) {
+void append_contents(Kind kind, std::span<const Bytes> contents, FeatureValues& out) {
   int32_t* count = out.counts.extend(contents.size());
   size_t total = 0;
   for (const Bytes content : contents) total += content.size();

@@ -5,8 +5,31 @@
 #include <array>
 
 #include "example_stencil.h"
+#include "example_wire.h"
 
 namespace feedline {
+
+constexpr size_t kRecordGroup = 32;  // as many as stay in the cache
+constexpr size_t kSlack = 16;
+
+// Counts the records of a group that are one map of features, for which fits(map, row in the group)
+// holds. That may read `kSlack` bytes past the map.
+template <class Fits>
+size_t count_fitting(const Spans& records, size_t first, Fits fits) {
+  const size_t most = std::min(records.size() - first, kRecordGroup);
+  for (size_t row = 0; row < most; ++row) {
+    const Bytes record = records[first + row];
+    const size_t after = records.data.data() + records.data.size() - record.data() - record.size();
+    Reader reader(record);
+    if (after < kSlack || reader.varint(1) != tag(1)) return row;
+    const Bytes map = reader.delimited();
+    if (!reader.ok() || !reader.done() || !fits(map, row)) return row;
+  }
+  return most;
+}
+
+// Appends one feature of some records, from the checked contents of its plain entries.
+void append_contents(Kind kind, std::span<const Bytes> contents, FeatureValues& out);
 
 class Outline {
  public:
@@ -16,11 +39,11 @@ class Outline {
   explicit Outline(std::span<const ModelEntry> model);
 
   // Appends the values of the records from `first` on that fit, and returns their number. It stops
-  // early, at as many as stay in the cache.
+  // early, at the end of a group.
   size_t read(const Spans& records, size_t first);
 
  private:
-  static constexpr size_t kGroup = 32, kHead = 16;
+  static constexpr size_t kHead = kSlack;
   using Head = std::array<uint64_t, kHead / 8>;
 
   struct Entry {
@@ -28,11 +51,10 @@ class Outline {
     Bytes name;
     Kind kind;
     FeatureValues* out;
-    std::array<Bytes, kGroup> contents;  // in the records of the current group
+    std::array<Bytes, kRecordGroup> contents;  // in the records of the current group
   };
 
-  bool find_contents(Bytes record, size_t row);
-  static void append(Kind kind, std::span<const Bytes> contents, FeatureValues& out);
+  bool find_contents(Bytes map, size_t row);
 
   std::vector<Entry> entries_;
 };

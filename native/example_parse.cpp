@@ -1,6 +1,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "example_lookup.h"
 #include "example_outline.h"
 #include "example_stencil.h"
 #include "example_wire.h"
@@ -161,7 +162,8 @@ NOINLINE void reserve_like_first(FeatureValues& out, size_t rows, size_t most) {
 class Parser {
  public:
   Parser(std::span<const FeatureKey> keys, bool exhaustive)
-      : exhaustive_(exhaustive),
+      : keys_(keys),
+        exhaustive_(exhaustive),
         sequences_(exhaustive || std::ranges::any_of(keys, &FeatureKey::sequence)) {
     parsed_.features.resize(keys.size());
     columns_.reserve(keys.size());
@@ -174,16 +176,24 @@ class Parser {
   ParsedExamples parse(const Spans& records) && {
     Stencil stencil;
     Outline outline;
-    size_t next_model = 0;  // Ever further on, so that data with no pattern pays for few models.
+    FeatureLookup lookup;
+    size_t next_model = 0;   // Ever further on, so that data with no pattern pays for few models.
+    size_t next_lookup = 0;  // It rests after a miss, for the same reason.
     while (row_ < records.size()) {
-      const size_t twins = stencil.read(records, row_);
-      if (const size_t count = twins ? twins : outline.read(records, row_)) {
+      size_t count = stencil.read(records, row_);
+      if (!count) count = outline.read(records, row_);
+      if (!count && row_ < next_model && row_ >= next_lookup) {
+        count = lookup.read(records, row_);
+        if (!count) next_lookup = row_ + 16;
+      }
+      if (count) {
         row_ += count;
         continue;
       }
       const Bytes record = records[row_];
       parse_record(record);
-      if (row_ == 0) {
+      if (row_ == 0 && records.size() > 1) {
+        lookup = FeatureLookup(keys_, parsed_.features, exhaustive_);
         for (FeatureValues& out : parsed_.features)
           reserve_like_first(out, records.size(), records.data.size() / columns_.size());
       }
@@ -232,7 +242,7 @@ class Parser {
     Column** guess = &first_;
     size_t plain = 0;
     const bool sound = for_each_entry(record, sequences_, [&](Bytes entry, bool sequence) {
-      // Writers keep one order, so expect the feature that came next in the last record.
+      // Most writers keep one order, so expect the feature that came next in the last record.
       Column* column = *guess;
       const PlainEntry usual(entry);
       if (!column || sequence || column->sequence || usual.kind != column->kind ||
@@ -291,6 +301,7 @@ class Parser {
     if (!faulty()) parsed_.faults.push_back({row_, problem, std::string(name), found});
   }
 
+  const std::span<const FeatureKey> keys_;
   const bool exhaustive_, sequences_;
   ParsedExamples parsed_;
   std::vector<Column> columns_;

@@ -68,6 +68,10 @@ inline bool read_name(Bytes entry, Bytes& name) {
   return for_each_child(entry, 1, [&](Bytes key) { return name = key, true; });
 }
 
+// A plain entry is its tag and length, the name's tag and length, the name, the same two bytes for
+// each of the feature, its list and the content, and the content.
+constexpr size_t kBeforeName = 4, kAfterName = 6;
+
 // The six bytes before the content of a plain entry: the feature's, its list's and its own header.
 constexpr uint64_t plain_headers(Kind kind, uint64_t size) {
   const uint64_t tags = tag(2) | tag(static_cast<uint32_t>(kind)) << 16 | uint64_t{tag(1)} << 32;
@@ -92,6 +96,12 @@ struct PlainEntry {
       kind = list;
   }
 };
+
+inline bool are_integers(Bytes run) {
+  Reader reader(run);
+  while (!reader.done()) reader.varint();
+  return reader.ok();
+}
 
 inline bool read_integers(Bytes run, FeatureValues& out) {
   Reader reader(run);

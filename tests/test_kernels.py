@@ -61,19 +61,24 @@ def parsed(records, features):
         return error.reason
 
 
+def check_each_byte(original, change, features, among):
+    """With any one byte changed, a record parses among others as it does alone."""
+    for at in range(len(original)):
+        record = original[:at] + bytes([original[at] ^ change]) + original[at + 1 :]
+        records, alone = among(record), parsed([record], features)
+        if alone.startswith("{"):
+            rows = [fl.parse_example(each, features) for each in records]
+            alone = repr({name: [plain(row[name]) for row in rows] for name in features})
+        assert parsed(records, features) == alone, (at, change)
+
+
 @pytest.mark.parametrize("wanted", [["f", "ints", "string"], ["f"], ["ints"], ["string"]])
 def test_a_record_parses_the_same_after_others_of_its_size(wanted):
     kinds = {"f": fl.VarLen("float32"), "ints": fl.VarLen("int64"), "string": fl.VarLen(bytes)}
     features = {name: kinds[name] for name in wanted}
     model = fl.serialize_example({"f": [1.0, 2.0], "ints": [1, 300, -1], "string": b"abc"})
-    for at in range(len(model)):
-        for change in 0x01, 0x08, 0x80:
-            record = model[:at] + bytes([model[at] ^ change]) + model[at + 1 :]
-            alone = parsed([record], features)
-            if alone.startswith("{"):
-                rows = [fl.parse_example(each, features) for each in (model, model, record, record)]
-                alone = repr({name: [plain(row[name]) for row in rows] for name in wanted})
-            assert parsed([model, model, record, record], features) == alone, (at, change)
+    for change in 0x01, 0x08, 0x80:
+        check_each_byte(model, change, features, lambda record: [model, model, record, record])
 
 
 @pytest.mark.parametrize("wanted", [["f", "ints", "a_rather_long_name"], ["f"], ["ints"]])
@@ -83,13 +88,53 @@ def test_a_record_parses_the_same_after_others_of_its_outline(wanted, change):
     features = {name: fl.VarLen(kinds[name]) for name in wanted}
     model = fl.serialize_example(dict(zip(kinds, [[1.0], [7], b"x"])))
     other = fl.serialize_example(dict(zip(kinds, [[1.0, 2.0], [1, 300, -1], b"abcde"])))
-    for at in range(len(other)):
-        record = other[:at] + bytes([other[at] ^ change]) + other[at + 1 :]
-        records, alone = [model, other, record, model], parsed([record], features)
-        if alone.startswith("{"):
-            rows = [fl.parse_example(each, features) for each in records]
-            alone = repr({name: [plain(row[name]) for row in rows] for name in wanted})
-        assert parsed(records, features) == alone, at
+    check_each_byte(other, change, features, lambda record: [model, other, record, model])
+
+
+def entry(name, values):
+    """One entry of an Example's map. With None, its feature is empty."""
+    if values is None:
+        return bytes([10, len(name) + 4, 10, len(name), *name.encode(), 18, 0])
+    return fl.serialize_example({name: values})[2:]
+
+
+def example(entries):
+    body = b"".join(entries)
+    return bytes([10, len(body) % 128 + 128, len(body) // 128]) + body
+
+
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 16, 17, 24, 25, 40])
+def test_features_may_be_in_any_order_absent_empty_or_repeated(size):
+    random = np.random.default_rng(size)
+    names = ["x" * at + "y" + "x" * (size - at - 1) for at in range(size)] + ["a", "ab", "abc"]
+    kinds = {name: ["float32", "int64", bytes][n % 3] for n, name in enumerate(names)}
+    draws = {
+        "float32": lambda: random.random(random.integers(1, 4), "f").tolist(),
+        "int64": lambda: random.choice([0, 300, -1], random.integers(1, 4)).tolist(),
+        bytes: lambda: [random.bytes(random.integers(20))],
+    }
+    rows = [
+        [
+            (name, draws[kinds[name]]() if random.random() < 0.8 else None)
+            for name in random.choice(names, random.integers(5), random.random() < 0.2).tolist()
+        ]
+        for _ in range(500)
+    ]
+    records = [example(entry(*pair) for pair in row) for row in rows]
+    for wanted in names, names[::2]:
+        found = fl.parse_example(records, {name: fl.VarLen(kinds[name]) for name in wanted})
+        assert plain(found) == {n: [dict(row).get(n) or [] for row in rows] for n in wanted}
+
+
+@pytest.mark.parametrize("wanted", [["f", "ints", "many", "s", "empty"], ["ints"], ["s"]])
+@pytest.mark.parametrize("change", [0x01, 0x08, 0x80])
+def test_a_record_parses_the_same_after_one_in_another_order(wanted, change):
+    values = {"f": [1.0], "ints": [300], "many": [-1, 5], "s": b"abc", "empty": None}
+    kinds = {"f": "float32", "s": bytes}
+    features = {name: fl.VarLen(kinds.get(name, "int64")) for name in wanted}
+    entries = [entry(*pair) for pair in values.items()]
+    model, other = example(entries), example(entries[::-1])
+    check_each_byte(other, change, features, lambda record: [model, record, other, model])
 
 
 def test_damage_is_found_in_any_byte_of_a_record_like_the_one_before(tmp_path):

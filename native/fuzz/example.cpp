@@ -17,8 +17,8 @@ std::string bytes_of(const FeatureValues& feature) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   const Input input(bytes, size);
   const int64_t cut = std::min<size_t>(input.cut, input.data.size()), end = input.data.size();
-  // The first record is the model for a stencil and an outline. They are tried on the same bytes
-  // with one bit changed, and on a record that has nothing to do with it.
+  // The first record is the model for a stencil and an outline. Those and the lookup are tried on
+  // the same bytes with one bit changed, and on a record that has nothing to do with it.
   const std::string data = [&] {
     std::string twice = std::string(input.data) + std::string(input.data) + std::string(16, 0);
     if (cut < end) twice[end + cut] ^= static_cast<char>(1 << (input.flags >> 5));
