@@ -23,6 +23,8 @@ WIDE = {
     **{f"s{i}": fl.FixedLen([], bytes) for i in range(26)},
     "y": fl.FixedLen([], "int64"),
 }
+MEASURES = ["height_cm", "wing_span_cm", "weight_at_birth_g", "age"]
+NARROW = {**dict.fromkeys(MEASURES, fl.FixedLen([], "float32")), "y": fl.FixedLen([], "int64")}
 
 
 def wide_checksum(batch: dict[str, Any]) -> float:
@@ -46,8 +48,39 @@ def prepare_wide(kind: str, folder: Path) -> float:
     return wide_checksum(data)
 
 
+def narrow_checksum(batch: dict[str, Any]) -> float:
+    return float(np.arange(1.0, 5.0) @ [batch[name] for name in MEASURES] @ (batch["y"] + 1))
+
+
+def prepare_any_order(kind: str, folder: Path) -> float:
+    """Each record has its features in an order of its own, as protobuf's C++ maps write them."""
+    rng, rows = np.random.default_rng(0), tables.ROWS // FILES
+    data = {name: rng.random(rows, np.float32) for name in MEASURES}
+    data["y"] = rng.integers(0, 3, rows)
+    if len(record_files(folder, kind)) != FILES:
+        # An Example of one feature is two bytes of header, and then that feature's entry.
+        entries = [[fl.serialize_example({name: v})[2:] for v in data[name]] for name in data]
+        maps = map(b"".join, rng.permuted(np.array(entries, object).T, axis=1))
+        records = [bytes([10, len(features)]) + features for features in maps]
+        (folder / f"records-{kind}").mkdir(exist_ok=True)
+        for shard in range(FILES):
+            with fl.TFRecordWriter(folder / f"records-{kind}" / f"part-{shard:02}") as writer:
+                for record in records:
+                    writer.write(record)
+    return FILES * narrow_checksum(data)
+
+
+def shape_of(kind: str | None) -> tuple[dict[str, fl.FixedLen], Any, Any]:
+    """The schema, its checksum, and what writes the files."""
+    if kind in TOKEN_LENGTHS:
+        return WIDE, wide_checksum, prepare_wide
+    if kind == "any-order":
+        return NARROW, narrow_checksum, prepare_any_order
+    return SCHEMA, checksum, tables.prepare_records
+
+
 def feedline_read(kind: str | None, size: int, folder: Path) -> Any:
-    schema, summed = (WIDE, wide_checksum) if kind in TOKEN_LENGTHS else (SCHEMA, checksum)
+    schema, summed, _ = shape_of(kind)
     files = record_files(folder, kind)
 
     def run(check: bool) -> Round:
@@ -60,7 +93,7 @@ def feedline_read(kind: str | None, size: int, folder: Path) -> Any:
 def tf_read(kind: str | None, size: int, folder: Path) -> Any:
     import tensorflow as tf
 
-    schema, summed = (WIDE, wide_checksum) if kind in TOKEN_LENGTHS else (SCHEMA, checksum)
+    schema, summed, _ = shape_of(kind)
     types = {"f": tf.float32, "i": tf.int64, "O": tf.string}
     features = {
         name: tf.io.FixedLenFeature(f.shape, types[f.dtype.kind]) for name, f in schema.items()
@@ -126,7 +159,7 @@ def file_sizes(results: dict[str, Result]) -> dict[str, bool]:
 
 
 def reading(name: str, kind: str | None, size: int, target: float) -> Workload:
-    prepare = partial(prepare_wide if kind in TOKEN_LENGTHS else tables.prepare_records, kind)
+    prepare = partial(shape_of(kind)[2], kind)
     contenders = {
         "Feedline": partial(feedline_read, kind, size),
         TUNED: partial(tf_read, kind, size),
@@ -148,6 +181,7 @@ def writing(name: str, compression: str | None, target: float) -> Workload:
 WORKLOADS = [
     reading("read-32", None, 32, 20),
     reading("read-1024", None, 1024, 20),
+    reading("read-any-order", "any-order", 1024, 20),
     reading("read-gzip-32", "gzip", 32, 8),
     reading("read-gzip-1024", "gzip", 1024, 8),
     reading("read-wide", "hashes", 1024, 4),
