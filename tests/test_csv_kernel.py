@@ -98,6 +98,19 @@ def test_the_kernel_takes_what_arrow_does(dtype, inferred):
     np.testing.assert_array_equal(*(np.delete(v, list(bad)) for v in (values, expected.values)))
 
 
+@pytest.mark.parametrize("inferred", [False, True])
+def test_long_cells_that_are_nearly_numbers(inferred):
+    """One byte is changed at each place, since the vector path reads a long cell in two halves."""
+    kind = CellType(np.dtype(np.float64), inferred)
+    numbers = ["-42.909815835123054", "0.00096153858706914e-05", "-9007199254740993", "7" * 19]
+    cells = [n[:i] + c + n[i + 1 :] for n in numbers for i in range(len(n)) for c in "-.e+ x0"]
+    cells += [f"-{'-' * sign}1-{'2' * size}" for sign in (0, 1) for size in range(12, 20)]
+    values, bad = decode_cells(cells, kind)
+    expected, faults = kind.convert(Strings.from_objects(cells).flat)
+    assert bad == set(faults)
+    np.testing.assert_array_equal(*(np.delete(v, list(bad)) for v in (values, expected.values)))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_both_paths_find_the_records_that_pythons_csv_wrote(seed):
     draw, stream = random.Random(seed), io.StringIO(newline="")
