@@ -34,6 +34,13 @@ def decode_cells(cells, kind):
     return values, set(vector.faults)
 
 
+def check_against_arrow(cells, kind):
+    values, bad = decode_cells(cells, kind)
+    expected, faults = kind.convert(Strings.from_objects(cells).flat)
+    assert bad == set(faults)
+    np.testing.assert_array_equal(*(np.delete(v, list(bad)) for v in (values, expected.values)))
+
+
 def float_texts(draw, count):
     """Every way to print a number, and numbers at or next to halfway between two floats."""
     for _ in range(count):
@@ -92,10 +99,7 @@ def test_the_kernel_takes_what_arrow_does(dtype, inferred):
     draw, kind = random.Random(4), CellType(np.dtype(dtype), inferred, na_values=("?",))
     parts = [*"0011223799..--+e x?", "NA", "inf", "nan", "True", "9007199254740993"]
     cells = ["".join(draw.choices(parts, k=draw.randint(1, 4))) for _ in range(1500)]
-    values, bad = decode_cells(cells, kind)
-    expected, faults = kind.convert(Strings.from_objects(cells).flat)
-    assert bad == set(faults)
-    np.testing.assert_array_equal(*(np.delete(v, list(bad)) for v in (values, expected.values)))
+    check_against_arrow(cells, kind)
 
 
 @pytest.mark.parametrize("inferred", [False, True])
@@ -105,10 +109,7 @@ def test_long_cells_that_are_nearly_numbers(inferred):
     numbers = ["-42.909815835123054", "0.00096153858706914e-05", "-9007199254740993", "7" * 19]
     cells = [n[:i] + c + n[i + 1 :] for n in numbers for i in range(len(n)) for c in "-.e+ x0"]
     cells += [f"-{'-' * sign}1-{'2' * size}" for sign in (0, 1) for size in range(12, 20)]
-    values, bad = decode_cells(cells, kind)
-    expected, faults = kind.convert(Strings.from_objects(cells).flat)
-    assert bad == set(faults)
-    np.testing.assert_array_equal(*(np.delete(v, list(bad)) for v in (values, expected.values)))
+    check_against_arrow(cells, kind)
 
 
 @pytest.mark.parametrize("seed", range(12))
