@@ -9,7 +9,7 @@ demo: .venv/demo.done
 	$(BIN)/python examples/demo.py $(CSV) $(LABEL)
 
 quick: .venv/quick.done
-	$(BIN)/pytest -n 2 --ignore tests/frameworks -m 'not slow'
+	$(BIN)/pytest -n 2 --ignore tests/integrations -m 'not slow'
 
 docs: .venv/docs.done
 	$(BIN)/python docs/build_api.py

@@ -11,8 +11,8 @@ LAYERS = [
     {"huggingface", "inspection", "integrations", "training"},
     {"api"},
     {"profiling"},
-    {"loader"},
-    {"language", "media", "row_random", "strings", "text"},
+    {"sharing", "writing"},
+    {"features", "language", "media", "row_random", "strings", "text"},
     {"ops"},
     {"sources"},
     {"formats"},
@@ -24,6 +24,7 @@ LAYERS = [
     {"config", "errors"},
 ]
 DEPTH = {f"feedline.{part}": depth for depth, layer in enumerate(LAYERS) for part in layer}
+FETCHING = ("feedline.ops.map", "feedline.ops.parallel_step")  # bases of the steps that fetch rows
 NATIVE = (
     "from feedline import _native",
     "from feedline._native import",
@@ -43,10 +44,12 @@ def imports():
 
     def excepted(importer, imported):
         if (
-            part_of(importer) in ("feedline.api", "feedline.loader")
+            part_of(importer) in ("feedline.api", "feedline.sharing")
             and part_of(imported) == "feedline.integrations"
         ):
             return True  # `to_torch` and its like import their framework on use.
+        if part_of(importer) == "feedline.sources" and imported in FETCHING:
+            return True
         # The native module has no source, so grimp takes it for a name in the package.
         details = graph.get_import_details(importer=importer, imported=imported)
         return all(d["line_contents"].startswith(NATIVE) for d in details)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from feedline.api.building import choose_from_datasets, counter, from_tensors
+from feedline.api.constructors import choose_from_datasets, counter, from_tensors
 from feedline.api.dataset import Dataset
 from feedline.api.migration import no_such_name as _no_such_name
 from feedline.api.mixtures import sample_from_datasets
@@ -32,23 +32,23 @@ from feedline.config import options
 from feedline.data.ragged import Ragged
 from feedline.engine.iterator import DatasetIterator
 from feedline.errors import DataError, FeedlineWarning
-from feedline.formats.csv.decoding import decode_csv
-from feedline.formats.tfrecord.encoding import serialize_example
+from feedline.formats.csv.decode_csv import decode_csv
+from feedline.formats.tfrecord.examples import parse_example
 from feedline.formats.tfrecord.features import FixedLen, VarLen
-from feedline.formats.tfrecord.parsing import parse_example
 from feedline.formats.tfrecord.records import TFRecordWriter
 from feedline.formats.tfrecord.tensors import decode_raw, parse_tensor, serialize_tensor
-from feedline.ops.calls import AUTOTUNE
+from feedline.ops.call import AUTOTUNE
+from feedline.writing.tfrecord import serialize_example
 
 # Imported on first use, which keeps `import feedline` quick.
 _LATER = {
     "Estimator": "training.estimator",
-    "Loader": "loader.loader",
+    "Loader": "sharing.loader",
     "RowRandom": "row_random",
-    "TableEncoder": "text.table_encoder",
-    "Statistics": "training.statistics",
+    "TableEncoder": "features.table_encoder",
+    "Statistics": "features.statistics",
     "Variable": "training.variable",
-    "Vocabulary": "text.vocabulary",
+    "Vocabulary": "features.vocabulary",
     "image_grid": "media.grid",
     "read_tokens": "api.readers.tokens",
     "from_ray": "integrations.ray",
@@ -57,14 +57,14 @@ _LATER = {
 if TYPE_CHECKING:
     from feedline import strings
     from feedline.api.readers.tokens import read_tokens
+    from feedline.features.statistics import Statistics
+    from feedline.features.table_encoder import TableEncoder
+    from feedline.features.vocabulary import Vocabulary
     from feedline.integrations.ray import from_ray
-    from feedline.loader.loader import Loader
     from feedline.media.grid import image_grid
     from feedline.row_random import RowRandom
-    from feedline.text.table_encoder import TableEncoder
-    from feedline.text.vocabulary import Vocabulary
+    from feedline.sharing.loader import Loader
     from feedline.training.estimator import Estimator
-    from feedline.training.statistics import Statistics
     from feedline.training.variable import Variable
 else:
 

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from feedline._native import Scan
 from feedline.data.columns import Array, Index, Packed
-from feedline.formats.scanning import Frames
+from feedline.formats.scanned import Frames
 
 _Job: TypeAlias = tuple[Any, tuple[int, ...], Array]  # the source, its transform and the result
 

@@ -14,8 +14,8 @@ from accelerate.utils import find_batch_size, gather_object, recursively_apply
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from feedline.errors import warn
-from feedline.loader.loader import Loader
 from feedline.plan.node import plan_in
+from feedline.sharing.loader import Loader
 
 __all__ = ["Trainer"]
 

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
 from feedline.errors import name_list, one_of, whole
-from feedline.ops import batching, bucketing, collate, packing
-from feedline.ops.bucketing import Length
+from feedline.ops import collate
+from feedline.ops.batch import Batch, PaddedBatch, RaggedBatch, Unbatch, Window
+from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, Length
+from feedline.ops.pack import BestFitPack, Pack
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
@@ -21,7 +23,7 @@ class BatchMethods(DatasetBase):
     @must_use
     def batch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
         """Stacks `batch_size` elements of equal shape. The last batch may be short."""
-        return self._batched(batching.Batch, batch_size, drop_remainder, collate.dense)
+        return self._batched(Batch, batch_size, drop_remainder, collate.dense)
 
     @must_use
     def padded_batch(
@@ -62,7 +64,7 @@ class BatchMethods(DatasetBase):
             _size("pad_to_multiple_of", pad_to_multiple_of),
             _size("max_length", max_length),
         )
-        return self._batched(batching.PaddedBatch, batch_size, drop_remainder, padded)
+        return self._batched(PaddedBatch, batch_size, drop_remainder, padded)
 
     @must_use
     def ragged_batch(
@@ -74,17 +76,15 @@ class BatchMethods(DatasetBase):
         that do, such as an image's boxes, and the rest are then stacked as in `batch`.
         """
         how = collate.ragged if fields is None else collate.PartlyRagged(_fields(fields))
-        return self._batched(batching.RaggedBatch, batch_size, drop_remainder, how)
+        return self._batched(RaggedBatch, batch_size, drop_remainder, how)
 
-    def _batched(
-        self, kind: type[batching.Batch], size: int, drop: bool, how: collate.Collate
-    ) -> Dataset:
+    def _batched(self, kind: type[Batch], size: int, drop: bool, how: collate.Collate) -> Dataset:
         return self._wrap(kind(self._plan, whole("batch_size", size, 1), bool(drop), how))
 
     @must_use
     def unbatch(self) -> Dataset:
         """Splits each element along its first axis."""
-        return self._wrap(batching.Unbatch(self._plan))
+        return self._wrap(Unbatch(self._plan))
 
     @must_use
     def rebatch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
@@ -101,7 +101,7 @@ class BatchMethods(DatasetBase):
         """
         steps = whole("size", size, 1), whole("shift", size if shift is None else shift, 1)
         return self._wrap(
-            batching.Window(self._plan, *steps, whole("stride", stride, 1), bool(drop_remainder))
+            Window(self._plan, *steps, whole("stride", stride, 1), bool(drop_remainder))
         )
 
     @must_use
@@ -133,7 +133,7 @@ class BatchMethods(DatasetBase):
             mask: As for `padded_batch`.
         """
         return self._wrap(
-            bucketing.BucketBySequenceLength(
+            BucketBySequenceLength(
                 self._plan,
                 element_length_func,
                 tuple(whole("a boundary", boundary, 0) for boundary in bucket_boundaries),
@@ -161,7 +161,7 @@ class BatchMethods(DatasetBase):
         """
         padded = collate.Padded(None, padding_values, _masked(mask))
         return self._wrap(
-            bucketing.BatchByTokens(self._plan, whole("max_tokens", max_tokens, 1), length, padded)
+            BatchByTokens(self._plan, whole("max_tokens", max_tokens, 1), length, padded)
         )
 
     @must_use
@@ -188,7 +188,7 @@ class BatchMethods(DatasetBase):
                 looks ahead by 32 to 1,024 packs, as far as it takes to make them 99% full. `split`
                 then cuts only the sequences over `length`.
         """
-        kind = packing.BestFitPack if best_fit else packing.Pack
+        kind = BestFitPack if best_fit else Pack
         return self._wrap(kind(self._plan, whole("length", length, 1), bool(split), padding_values))
 
 

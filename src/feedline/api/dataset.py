@@ -19,18 +19,16 @@ from feedline.api.migration import explains_arguments, no_such_method
 from feedline.api.order import OrderMethods
 from feedline.api.stateful import StatefulMethods
 from feedline.api.writers import WriterMethods
-from feedline.engine.counting import count
+from feedline.engine.count import count
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.schema import element_spec, summarize
 from feedline.errors import whole
-from feedline.ops import (
-    caching,
-    distributing,
-)
+from feedline.ops.cache import Cache, MemoryStore
 from feedline.ops.cache_file import FileStore
-from feedline.ops.calls import AUTOTUNE
+from feedline.ops.call import AUTOTUNE
 from feedline.ops.prefetch import Prefetch
 from feedline.plan.node import INFINITE, Node
+from feedline.sharing.distribute import check_equal_steps
 from feedline.storage.listing import Path
 from feedline.storage.store import StorageOptions
 
@@ -68,7 +66,7 @@ class Dataset(
     def __init__(self, plan: Node) -> None:
         if not isinstance(plan, Node):
             raise TypeError("make a dataset with a source, such as fl.from_tensor_slices(data)")
-        distributing.check_equal_steps(plan)
+        check_equal_steps(plan)
         self._plan = plan
 
     @staticmethod
@@ -178,7 +176,5 @@ class Dataset(
         """
         if self._plan.endless:
             raise ValueError("an endless dataset cannot be cached; call cache() before repeat()")
-        store = (
-            FileStore(filename, self._plan, storage_options) if filename else caching.MemoryStore()
-        )
-        return Dataset(caching.Cache(self._plan, store))
+        store = FileStore(filename, self._plan, storage_options) if filename else MemoryStore()
+        return Dataset(Cache(self._plan, store))

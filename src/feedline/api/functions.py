@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Literal
 from feedline.api.base import DatasetBase, Function
 from feedline.api.discarded import must_use
 from feedline.errors import function, one_of, whole
-from feedline.ops import distributing, ignoring, mapping
-from feedline.ops.calling import Backend
-from feedline.ops.calls import AUTOTUNE
+from feedline.ops.call import AUTOTUNE
+from feedline.ops.dispatch import Backend
+from feedline.ops.ignore_errors import ignore_errors
+from feedline.ops.map import Filter, FilterBatches, Map, MapBatches, TakeWhile, UserFunction
 from feedline.ops.processes import process_workers
 from feedline.plan.node import EpochCounter
+from feedline.sharing.distribute import check_equal_steps
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
@@ -41,7 +43,7 @@ class FunctionMethods(DatasetBase):
                 epoch and the row's origin.
             backend: "processes" for a function that holds the GIL, or "ray" for a Ray cluster.
         """
-        return self._calling(mapping.Map, map_func, num_parallel_calls, seed, backend)
+        return self._calling(Map, map_func, num_parallel_calls, seed, backend)
 
     @must_use
     def map_batches(
@@ -60,11 +62,11 @@ class FunctionMethods(DatasetBase):
         `fl.RowRandom`. Batches are sized by the results so far; if these can suddenly grow a
         lot, use `map` or `fl.options(block_rows=)` to bound the memory.
         """
-        return self._calling(mapping.MapBatches, map_func, num_parallel_calls, seed, backend)
+        return self._calling(MapBatches, map_func, num_parallel_calls, seed, backend)
 
     def _calling(
         self,
-        kind: type[mapping.UserFunction],
+        kind: type[UserFunction],
         fn: Function,
         workers: int | None = None,
         seed: int | None = None,
@@ -84,17 +86,17 @@ class FunctionMethods(DatasetBase):
     @must_use
     def filter(self, predicate: Function, *, seed: int | None = None) -> Dataset:
         """Keeps the elements for which `predicate` is true. `seed` is as for `map`."""
-        return self._calling(mapping.Filter, predicate, seed=seed)
+        return self._calling(Filter, predicate, seed=seed)
 
     @must_use
     def filter_batches(self, predicate: Function, *, seed: int | None = None) -> Dataset:
         """Like `filter`, with elements stacked as for `map_batches` and one bool for each."""
-        return self._calling(mapping.FilterBatches, predicate, seed=seed)
+        return self._calling(FilterBatches, predicate, seed=seed)
 
     @must_use
     def take_while(self, predicate: Function) -> Dataset:
         """Ends before the first element for which `predicate` is false."""
-        return self._calling(mapping.TakeWhile, predicate)
+        return self._calling(TakeWhile, predicate)
 
     @must_use
     def ignore_errors(self) -> Dataset:
@@ -105,7 +107,7 @@ class FunctionMethods(DatasetBase):
         rows of a table, a text or a shard, give the reader `on_error="skip"`. For steps inside
         `flat_map` or `interleave`, call it inside too.
         """
-        plan = ignoring.ignore_errors(self._plan)
+        plan = ignore_errors(self._plan)
         for node in () if plan.endless else plan.walk():
-            distributing.check_equal_steps(node)
+            check_equal_steps(node)
         return self._wrap(plan)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
 from feedline.errors import name_list, whole
-from feedline.ops import blending
+from feedline.ops.blend import progress
 from feedline.storage.listing import Path
 from feedline.storage.store import StorageOptions
 
@@ -42,8 +42,8 @@ class LanguageMethods(DatasetBase):
             max_length: Cuts longer rows to this many ids, counting `eos` and other special ones.
         """
         from feedline.language.chats import ChatTemplate
+        from feedline.language.tokenize import Tokenize
         from feedline.language.tokenizers import adapt
-        from feedline.language.tokenizing import Tokenize
 
         fields = tuple(name_list(field))
         if len(set(fields)) != len(fields) or len(fields) not in (1, 2):
@@ -94,7 +94,7 @@ class LanguageMethods(DatasetBase):
             overwrite: Whether to replace files with this prefix.
             storage_options: Passed to fsspec for a URL.
         """
-        from feedline.language.writing import TokenWriter
+        from feedline.writing.tokens import TokenWriter
 
         return TokenWriter(prefix, dtype, overwrite, storage_options).write(self._plan)
 
@@ -111,4 +111,4 @@ class LanguageMethods(DatasetBase):
             state: The `state_dict()` of an iterator or a loader over this dataset. With several
                 ranks, that of `loader.all_ranks`, since one rank's tells only its own part.
         """
-        return blending.progress(self._plan, state)
+        return progress(self._plan, state)

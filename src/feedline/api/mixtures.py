@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from feedline.api.base import plan_of
 from feedline.api.dataset import Dataset
 from feedline.api.migration import explains_arguments
 from feedline.data.columns import Array
 from feedline.errors import whole
-from feedline.ops.blending import Blend, Phase
-from feedline.ops.mixing import SampleFromDatasets
+from feedline.ops.blend import Blend, Phase
+from feedline.ops.sample import SampleFromDatasets
+from feedline.plan.node import plan_of
 
 Weights = Sequence[float]
 

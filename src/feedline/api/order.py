@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from feedline.api.base import DatasetBase, plan_of
+from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
-from feedline.engine.launcher import rank_and_world
 from feedline.errors import function, whole
-from feedline.ops import (
-    combining,
-    distributing,
-    ignoring,
-    nested,
-    positions,
-    shuffling,
-    splitting,
-)
-from feedline.ops.calls import AUTOTUNE
-from feedline.ops.lots import KeyField
+from feedline.ops import positions
+from feedline.ops.call import AUTOTUNE
+from feedline.ops.combine import concatenate
+from feedline.ops.ignore_errors import shuffle_first
+from feedline.ops.interleave import FlatMap, Interleave
+from feedline.ops.lottery import KeyField
+from feedline.ops.shuffle import Shuffle
+from feedline.ops.split import note_cut, split
+from feedline.plan.node import plan_of
+from feedline.sharing.distribute import distribute, push_down
+from feedline.sharing.ranks import rank_and_world
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
@@ -45,10 +44,8 @@ class OrderMethods(DatasetBase):
         size = None if buffer_size is None else whole("buffer_size", buffer_size, 1)
         if size is None and self._plan.endless:
             raise ValueError("an endless dataset cannot be shuffled whole; shuffle before repeat()")
-        op = shuffling.Shuffle(
-            self._plan, size, whole("seed", seed or 0), bool(reshuffle_each_iteration)
-        )
-        return self._wrap(ignoring.shuffle_first(distributing.push_down(op)))
+        op = Shuffle(self._plan, size, whole("seed", seed or 0), bool(reshuffle_each_iteration))
+        return self._wrap(shuffle_first(push_down(op)))
 
     @must_use
     def repeat(self, count: int | None = None) -> Dataset:
@@ -60,7 +57,7 @@ class OrderMethods(DatasetBase):
     @must_use
     def take(self, count: int) -> Dataset:
         """The first `count` elements; all of them for -1."""
-        splitting.note_cut(self._plan, "take", whole("count", count, -1))
+        note_cut(self._plan, "take", whole("count", count, -1))
         return (
             self._wrap(self._plan)
             if count == -1
@@ -70,7 +67,7 @@ class OrderMethods(DatasetBase):
     @must_use
     def skip(self, count: int) -> Dataset:
         """All but the first `count` elements; none for -1."""
-        splitting.note_cut(self._plan, "skip", whole("count", count, -1))
+        note_cut(self._plan, "skip", whole("count", count, -1))
         return self.take(0) if count == -1 else self._wrap(positions.Skip(self._plan, int(count)))
 
     @must_use
@@ -104,18 +101,18 @@ class OrderMethods(DatasetBase):
                 or, with `by`, to a group. One pass reads it first, and 16 bytes a row are kept.
                 More data moves the few rows at the edge of a part.
         """
-        parts = splitting.split(self._plan, fractions, whole("seed", seed), by, stratify)
+        parts = split(self._plan, fractions, whole("seed", seed), by, stratify)
         return tuple(map(self._wrap, parts))
 
     @must_use
     def concatenate(self, dataset: Dataset) -> Dataset:
         """This dataset's elements, then the other's."""
-        return self._wrap(combining.concatenate(self._plan, plan_of(dataset)))
+        return self._wrap(concatenate(self._plan, plan_of(dataset)))
 
     @must_use
     def flat_map(self, map_func: Callable[..., Dataset]) -> Dataset:
         """Makes a dataset of each element, and gives their elements one dataset after another."""
-        return self._wrap(nested.FlatMap(self._plan, function(map_func)))
+        return self._wrap(FlatMap(self._plan, function(map_func)))
 
     @must_use
     def interleave(
@@ -137,7 +134,7 @@ class OrderMethods(DatasetBase):
         """
         cycle = 16 if cycle_length in (None, AUTOTUNE) else whole("cycle_length", cycle_length, 1)
         block = 1 if block_length is None else whole("block_length", block_length, 1)
-        return self._wrap(nested.Interleave(self._plan, function(map_func), cycle, block))
+        return self._wrap(Interleave(self._plan, function(map_func), cycle, block))
 
     @must_use
     def distribute(
@@ -159,4 +156,4 @@ class OrderMethods(DatasetBase):
         if rank is None and world_size is None:
             rank, world_size = rank_and_world()
         rank, world_size = whole("rank", rank, 0), whole("world_size", world_size, 1)
-        return self._wrap(distributing.distribute(self._plan, rank, world_size, remainder))
+        return self._wrap(distribute(self._plan, rank, world_size, remainder))

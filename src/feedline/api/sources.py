@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.api.base import plan_of
 from feedline.api.dataset import Dataset
 from feedline.api.migration import explains_arguments
 from feedline.data.structure import leaves, map_leaves
 from feedline.errors import function
 from feedline.formats.missing import Gaps
-from feedline.ops import combining, indexable
-from feedline.sources import memory
+from feedline.ops.combine import zipped
+from feedline.plan.node import plan_of
+from feedline.sources import indexable, memory
 from feedline.sources.generator import FromGenerator
 
 
@@ -78,4 +78,4 @@ def zip(*datasets: Any) -> Dataset:
     plans = tuple(map(plan_of, leaves(nest)))
     if not plans:
         raise TypeError("zip needs at least one dataset")
-    return Dataset(combining.zipped(plans, map_leaves(lambda _: next(numbers), nest)))
+    return Dataset(zipped(plans, map_leaves(lambda _: next(numbers), nest)))

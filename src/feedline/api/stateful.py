@@ -11,8 +11,8 @@ import numpy as np
 from feedline.api.base import DatasetBase, Function
 from feedline.api.discarded import must_use
 from feedline.errors import function, whole
-from feedline.ops.grouping import GroupByWindow, Unique
-from feedline.ops.resampling import RejectionResample
+from feedline.ops.group import GroupByWindow, Unique
+from feedline.ops.resample import RejectionResample
 from feedline.ops.scan import Accumulate
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from feedline.api.base import DatasetBase
-from feedline.formats.encoder import Encoder
-from feedline.formats.tfrecord.encoding import ExampleEncoder
-from feedline.ops import batching
-from feedline.ops.shard_writer import Writer
+from feedline.ops.batch import Rows
 from feedline.storage.listing import Path
 from feedline.storage.store import StorageOptions
+from feedline.writing.encoder import Encoder
+from feedline.writing.shards import Writer
+from feedline.writing.tfrecord import ExampleEncoder
 
 Names = Sequence[str] | str | None
 
@@ -69,7 +69,7 @@ class WriterMethods(DatasetBase):
         A dict inside an element becomes a column `outer/inner` for each of its fields, or with
         `nested` one column of structs.
         """
-        from feedline.formats.parquet import ParquetEncoder
+        from feedline.writing.parquet import ParquetEncoder
 
         return self._write(
             ParquetEncoder(),
@@ -98,7 +98,7 @@ class WriterMethods(DatasetBase):
         `compression` is None, "gzip" or "zstd". `escape_formulas` puts `'` before text that starts
         with `=`, `+`, `-` or `@`, so that a spreadsheet shows it and does not run it.
         """
-        from feedline.formats.csv.encoding import CsvEncoder
+        from feedline.writing.csv import CsvEncoder
 
         return self._write(
             CsvEncoder(escape_formulas),
@@ -111,4 +111,4 @@ class WriterMethods(DatasetBase):
         )
 
     def _write(self, encoder: Encoder, *arguments: Any, **more: Any) -> list[str]:
-        return Writer(encoder, *arguments, **more).write(batching.Rows(self._plan))
+        return Writer(encoder, *arguments, **more).write(Rows(self._plan))

@@ -7,20 +7,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from feedline.api.base import plan_of
 from feedline.cli.inputs import Kind, Reading, kind_by_name, with_reading_flags
 from feedline.cli.terminal import progress
 from feedline.errors import printable
-from feedline.formats.csv.encoding import CsvEncoder
-from feedline.formats.encoder import Encoder
-from feedline.formats.json.encoding import JsonLinesEncoder
-from feedline.formats.parquet import ParquetEncoder
-from feedline.formats.tfrecord.encoding import ExampleEncoder
-from feedline.formats.tfrecord.parsing import Examples
-from feedline.ops.shard_writer import Writer
-from feedline.plan.node import Node
+from feedline.formats.tfrecord.examples import Examples
+from feedline.plan.node import Node, plan_of
 from feedline.sources.files import ReadFiles
 from feedline.storage.names import COMPRESSIONS
+from feedline.writing.csv import CsvEncoder
+from feedline.writing.encoder import Encoder
+from feedline.writing.json import JsonLinesEncoder
+from feedline.writing.parquet import ParquetEncoder
+from feedline.writing.shards import Writer
+from feedline.writing.tfrecord import ExampleEncoder
 
 
 class Target(StrEnum):

@@ -8,7 +8,6 @@ from rich.table import Column, Table
 from rich.text import Text
 from typer import Argument, Option
 
-from feedline.api.base import plan_of
 from feedline.cli.inputs import Reading, with_reading_flags
 from feedline.data.arrow import to_table
 from feedline.data.columns import JsonValues
@@ -16,6 +15,7 @@ from feedline.data.lists import leaf_of
 from feedline.data.structure import named_columns
 from feedline.engine.run import Run
 from feedline.errors import excerpt, printable
+from feedline.plan.node import plan_of
 
 
 @with_reading_flags

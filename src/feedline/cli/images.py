@@ -1,7 +1,7 @@
 """How the commands read image files."""
 
 from feedline.api.dataset import Dataset
-from feedline.ops.shuffling import Shuffle
+from feedline.ops.shuffle import Shuffle
 from feedline.plan.rewrite import chain
 from feedline.storage.listing import Listing
 from feedline.storage.locations import store_for
@@ -12,8 +12,8 @@ def read_images(files: list[str], *, on_error: str = "raise") -> Dataset:
 
     They come in a fixed random order, so that neither shards nor thumbnails are of one class.
     """
-    from feedline.media.checking import CheckImages
-    from feedline.media.files import IMAGES, image_folder, whole_files
+    from feedline.media.check import CheckImages
+    from feedline.sources.loose_files import IMAGES, image_folder, whole_files
 
     listing, (store, location) = Listing(files, extensions=IMAGES), store_for(files[0])
     if len(files) == 1 and store.is_folder(location) and any("/" in key for key in listing.keys):

@@ -17,8 +17,9 @@ from feedline.api.readers import csv, json, media, parquet, text, tfrecord
 from feedline.api.readers.common import ReadOptions
 from feedline.cli.images import read_images
 from feedline.config import options
-from feedline.media.files import IMAGES
-from feedline.storage import names, streams
+from feedline.sources.loose_files import IMAGES
+from feedline.storage import names
+from feedline.storage.content import sniff
 from feedline.storage.listing import Listing
 from feedline.storage.locations import split_location
 from feedline.storage.store import File
@@ -76,7 +77,7 @@ def kind_of(file: File) -> Kind:
     """By the extension; without a known one, by the first bytes."""
     if kind := kind_by_name(file.path):
         return kind
-    head = streams.sniff(file, records=True)[1]
+    head = sniff(file, records=True)[1]
     if _native.starts_with_record(head):
         return Kind.tfrecord
     if re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", head):

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from feedline.api.base import plan_of
 from feedline.cli.inputs import Reading, with_reading_flags
 from feedline.cli.terminal import progress
 from feedline.inspection.page import page
 from feedline.inspection.snippet import python_call
 from feedline.inspection.survey import Survey
 from feedline.inspection.text import show
+from feedline.plan.node import plan_of
 
 
 @with_reading_flags

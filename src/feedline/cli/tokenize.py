@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from feedline.api.base import plan_of
 from feedline.cli.inputs import Reading, with_reading_flags
 from feedline.cli.terminal import progress
 from feedline.errors import printable
+from feedline.plan.node import plan_of
 
 
 @with_reading_flags
@@ -33,7 +33,7 @@ def tokenize(
     ] = None,
 ) -> None:
     """Tokenize documents once, into Megatron's .bin and .idx files."""
-    from feedline.language.writing import TokenWriter
+    from feedline.writing.tokens import TokenWriter
 
     began, documents, tokens = time.perf_counter(), 0, 0
     rows, loaded = reading.dataset(inputs), _load(tokenizer)

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
-from feedline.api.base import plan_of
 from feedline.cli.inputs import Kind, Reading, first_file, kind_of, with_reading_flags
 from feedline.cli.terminal import complain, progress
 from feedline.engine.run import Run
 from feedline.errors import DataError, FeedlineWarning
+from feedline.plan.node import plan_of
 from feedline.sources.files import ReadFiles
 from feedline.storage.listing import absent_shards
 

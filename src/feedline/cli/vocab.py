@@ -5,10 +5,10 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from feedline.api.base import plan_of
 from feedline.api.dataset import Dataset
 from feedline.cli.inputs import Reading, with_reading_flags
 from feedline.errors import excerpt, printable
+from feedline.plan.node import plan_of
 from feedline.storage.locations import store_for
 
 
@@ -32,8 +32,8 @@ def vocab(
 ) -> None:
     """Write the words of a text, the most frequent first, and show how much of it they cover."""
     from feedline import strings  # These load Arrow's kernels, which other commands can do without.
-    from feedline.text.counting import count_plan
-    from feedline.text.vocabulary import Vocabulary
+    from feedline.features.vocabulary import Vocabulary
+    from feedline.features.word_counts import count_plan
 
     store, location = store_for(output)
     if store.find(location) and not overwrite:
@@ -45,8 +45,8 @@ def vocab(
 
     plan = plan_of(_text(reading.dataset(files), field).map_batches(tokenize))
     if ray:
-        from feedline.integrations.ray.counting import count_on_ray  # Ray is an extra.
         from feedline.integrations.ray.tasks import connected
+        from feedline.integrations.ray.word_counts import count_on_ray  # Ray is an extra.
 
         with connected(ray):
             counts = count_on_ray(plan)

@@ -1,1 +1,1 @@
-"""File formats, each with its reader beside its writer."""
+"""File formats: how their records are found and decoded."""

@@ -18,7 +18,7 @@ from feedline.data.utf8 import NOT_UTF8, invalid_utf8, text_at
 from feedline.errors import DataError, excerpt
 from feedline.formats.base import Chunk, Faults, Layout
 from feedline.formats.lines import Lines
-from feedline.formats.scanning import Frames
+from feedline.formats.scanned import Frames
 from feedline.storage.store import File
 
 _NO_ID = (

@@ -11,7 +11,7 @@ from feedline.data.cursor import Json
 from feedline.data.structure import Nest
 from feedline.formats.base import Chunk, Faults, Format, Layout, Position
 from feedline.formats.marks import stride_for
-from feedline.storage import streams
+from feedline.storage.content import Content, compression_of
 from feedline.storage.store import File
 
 
@@ -32,10 +32,10 @@ class FixedLength(Format):
         start: Position | None = None,
         stop: int | None = None,
     ) -> Iterator[Chunk]:
-        layout, at = Layout(streams.compression_of(file, records=False)), start or Position()
+        layout, at = Layout(compression_of(file, records=False)), start or Position()
         most = options.rows_per_block(self._size)
         step = most * self._size
-        content = streams.Content(file, layout.compression, None, at.offset, stop, step)
+        content = Content(file, layout.compression, None, at.offset, stop, step)
         data, final, header = memoryview(b""), False, max(self._header - at.offset, 0)
         while not final:
             data, final, broken = content.extend(data, max(step, header))
@@ -66,7 +66,7 @@ class FixedLength(Format):
 
     def marks(self, file: File) -> tuple[Index, Sequence[int]]:
         """A plain file's size tells them. What is left over counts as one damaged record."""
-        if streams.compression_of(file, records=False):
+        if compression_of(file, records=False):
             return np.unique([0, sum(map(len, self.chunks(file, current_options())))]), []
         size = file.size - self._header
         count = 1 if size < 0 else -(-size // self._size)

@@ -9,7 +9,7 @@ from feedline.data.columns import Strings
 from feedline.data.structure import Nest
 from feedline.data.utf8 import NOT_UTF8, invalid_utf8
 from feedline.formats.base import Chunk, Faults, Layout, Position
-from feedline.formats.scanning import Frames, Scanned
+from feedline.formats.scanned import Frames, Scanned
 from feedline.storage.store import File
 
 

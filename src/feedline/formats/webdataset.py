@@ -17,7 +17,7 @@ from feedline.data.structure import Nest
 from feedline.data.utf8 import invalid_utf8
 from feedline.errors import excerpt
 from feedline.formats.base import Chunk, Faults, Format, Position, Projection
-from feedline.formats.scanning import Frames, Scanned
+from feedline.formats.scanned import Frames, Scanned
 from feedline.storage.signatures import TAR
 from feedline.storage.store import File
 

@@ -96,7 +96,7 @@ class ImageSurvey:
 
 def _sizes(run: Run, files: list[memoryview]) -> list[tuple[int, int] | str]:
     """Each image's size, or what is wrong with it."""
-    from feedline.media.checking import checked_size
+    from feedline.media.check import checked_size
 
     def size_of(file: memoryview) -> tuple[int, int] | str:
         try:

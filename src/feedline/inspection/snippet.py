@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.formats.missing import defaults_by_name
+from feedline.formats.tfrecord.examples import Examples
 from feedline.formats.tfrecord.features import Feature, FixedLen
-from feedline.formats.tfrecord.parsing import Examples
 from feedline.inspection.fields import FieldSurvey
 from feedline.inspection.survey import Survey
 from feedline.storage.locations import store_for

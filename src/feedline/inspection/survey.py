@@ -12,9 +12,9 @@ from feedline.engine.run import Run
 from feedline.inspection.fields import FieldSurvey
 from feedline.inspection.images import Gallery, ImageSurvey
 from feedline.inspection.report import Report, Shard
-from feedline.media.files import IMAGES, LoadFiles
 from feedline.plan.node import Node
 from feedline.sources.files import ReadFiles
+from feedline.sources.loose_files import IMAGES, LoadFiles
 
 _COUNTERS, _PER_FIELD = 1_000_000, 10_000  # the most distinct values to hold
 _CLASS_FIELDS = {"read_image_folder": "class", "read_webdataset": "cls"}

@@ -11,8 +11,8 @@ from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, map_named
 from feedline.engine.iterator import DatasetIterator
 from feedline.errors import warn, whole
-from feedline.integrations.ahead import Ahead
 from feedline.integrations.delivery import convert
+from feedline.integrations.device_prefetch import Ahead
 from feedline.plan.node import Node
 
 _WIDEN = "or call jax.config.update('jax_enable_x64', True)"

@@ -10,7 +10,7 @@ import numpy as np
 from feedline.data.cursor import START, Cursor
 from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, map_named
-from feedline.engine.counting import count
+from feedline.engine.count import count
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.peeking import A_LOOK
 from feedline.plan.node import INFINITE, Node, counters_of

@@ -12,8 +12,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from feedline.integrations.gathering import gather
-from feedline.loader.loader import Loader
+from feedline.sharing.loader import Loader
+from feedline.sharing.ranks import gather
 
 
 def callbacks(package: str = "lightning.pytorch") -> Any:

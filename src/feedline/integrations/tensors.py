@@ -8,8 +8,8 @@ import torch
 from feedline.data.block import Block
 from feedline.data.structure import Nest, leaves, map_leaves
 from feedline.engine.iterator import DatasetIterator
-from feedline.integrations.ahead import Ahead
 from feedline.integrations.delivery import convert, converted_rows
+from feedline.integrations.device_prefetch import Ahead
 
 
 def to_tensors(element: Nest) -> Nest:

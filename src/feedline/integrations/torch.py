@@ -15,7 +15,6 @@ from feedline.data.block import Block
 from feedline.data.cursor import START, Cursor
 from feedline.engine import peeking
 from feedline.engine.iterator import DatasetIterator
-from feedline.engine.launcher import rank_and_world
 from feedline.engine.peeking import A_LOOK
 from feedline.errors import warn, whole
 from feedline.integrations import accelerate
@@ -23,6 +22,7 @@ from feedline.integrations.shared_epoch import shared_epoch_of
 from feedline.integrations.tensors import TensorIterator, on_device
 from feedline.integrations.workers import share_of
 from feedline.plan.node import EpochCounter, Node, counters_of
+from feedline.sharing.ranks import rank_and_world
 from feedline.state import format
 from feedline.state.ranks import shares_in
 

@@ -10,8 +10,8 @@ from feedline.data.block import Block
 from feedline.data.columns import Array, Column, Index, Numbers, offsets_of
 from feedline.data.lists import Lists, as_lists, flatten
 from feedline.engine.run import Run
-from feedline.language.tokenizing import IGNORED
-from feedline.ops.batching import is_padded
+from feedline.language.tokenize import IGNORED
+from feedline.ops.batch import is_padded
 from feedline.plan.node import Node, RowWise, argument
 
 

@@ -16,7 +16,7 @@ from feedline.engine.run import Run
 from feedline.errors import warn
 from feedline.formats.base import Faults
 from feedline.media.fields import BadFile, Field, files_in, named, with_field
-from feedline.ops.costly import Converted, CostlyStep
+from feedline.ops.parallel_step import Converted, CostlyStep
 from feedline.plan.node import EpochCounter, argument, setting, tuning
 from feedline.plan.seeds import derive, fraction_of, mix
 

@@ -10,7 +10,7 @@ from feedline.data.lists import describe_type
 from feedline.data.structure import Nest, rebuild
 from feedline.errors import excerpt
 from feedline.formats.base import Faults
-from feedline.ops.ignoring import LEAVE_OUT
+from feedline.ops.ignore_errors import LEAVE_OUT
 
 Field: TypeAlias = str | int | None  # a dict's key, a place in a tuple, or the whole element
 

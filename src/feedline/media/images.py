@@ -19,7 +19,7 @@ from feedline.media import geometry, pillow
 from feedline.media.boxes import move_boxes
 from feedline.media.fields import BadFile, Field, field_of, files_in, named, with_field
 from feedline.media.geometry import Crop, Size
-from feedline.ops.costly import Converted, CostlyStep
+from feedline.ops.parallel_step import Converted, CostlyStep
 from feedline.plan.node import EpochCounter, Node, argument, setting, tuning
 from feedline.plan.seeds import derive, fraction_of, mix
 

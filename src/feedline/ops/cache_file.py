@@ -16,7 +16,7 @@ from feedline.data.cursor import Json, from_json, to_json
 from feedline.data.lists import Lists
 from feedline.engine.run import Run
 from feedline.errors import DataError
-from feedline.ops.caching import Recording, StoredPass
+from feedline.ops.cache import Recording, StoredPass
 from feedline.plan.digest import digest, plan_digest
 from feedline.plan.node import Node
 from feedline.storage.commit import remove_dead_drafts, replacing

@@ -19,8 +19,8 @@ from typing import Any
 from feedline.data.block import Block
 from feedline.engine.executor import Executor
 from feedline.engine.run import Run
-from feedline.ops.calling import Work
-from feedline.ops.calls import Call, Outcome
+from feedline.ops.call import Call, Outcome
+from feedline.ops.dispatch import Work
 
 _MOST_FUNCTIONS = 32  # that one worker keeps
 

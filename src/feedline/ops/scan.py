@@ -14,8 +14,8 @@ from feedline.data.cursor import START, Json, Point
 from feedline.data.structure import Nest, leaves, map_leaves
 from feedline.engine.run import Run
 from feedline.errors import excerpt
-from feedline.ops.calling import call_on
-from feedline.ops.calls import Call
+from feedline.ops.call import Call
+from feedline.ops.dispatch import call_on
 from feedline.plan.node import Unary, argument, setting
 
 _MOST_BYTES = 4096  # of a carry that goes into a restart point

@@ -122,9 +122,9 @@ class Node:
     # It makes rows larger or is costly, and it does not matter when or how often it runs.
     # The optimiser moves it after shuffles and after steps that drop rows unseen.
     deferred = False
-    # A row can fail in it by itself, and it can go on with the next. See `ops/ignoring.py`.
+    # A row can fail in it by itself, and it can go on with the next. See `ops/ignore_errors.py`.
     can_fail = False
-    # It leaves out the rows for which its input raised. See `ops/ignoring.py`.
+    # It leaves out the rows for which its input raised. See `ops/ignore_errors.py`.
     drops_failures = False
     # Given inputs that can, it reaches any position without reading much of what comes before.
     can_seek = False
@@ -372,3 +372,11 @@ def scaled(count: int, change: Callable[[int], int]) -> int:
 def total(counts: Sequence[int]) -> int:
     """The cardinality of several datasets together."""
     return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
+
+
+def plan_of(dataset: Any) -> Node:
+    if (plan := plan_in(dataset)) is None:
+        raise TypeError(
+            f"expected a Dataset, not {type(dataset).__name__}; see fl.from_tensor_slices"
+        )
+    return plan

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from feedline.engine.launcher import rank_and_world
-from feedline.loader.planning import GlobalPlan
-from feedline.ops.indexable import Fetch, FetchFromArray
-from feedline.ops.mapping import Filter, Map
-from feedline.ops.nested import Interleave
-from feedline.ops.shuffling import Shuffle
+from feedline.ops.interleave import Interleave
+from feedline.ops.map import Filter, Map
+from feedline.ops.shuffle import Shuffle
 from feedline.plan.node import Node
-from feedline.profiling.timing import Stage
+from feedline.profiling.timer import Stage
+from feedline.sharing.planning import GlobalPlan
+from feedline.sharing.ranks import rank_and_world
 from feedline.sources.files import ReadFiles
 from feedline.sources.generator import FromGenerator
+from feedline.sources.indexable import Fetch, FetchFromArray
 
 _NOTABLE = 0.2  # the share of a thread's time from which a stage gets advice
 _HEAVY = 200e-6  # seconds for each call, from which the work outweighs the calling

@@ -11,9 +11,9 @@ from feedline.errors import excerpt, printable, whole
 from feedline.plan.node import Node
 from feedline.plan.rewrite import optimize
 from feedline.profiling import advice
-from feedline.profiling.mixing import Mixing, last_buffer
+from feedline.profiling.clumps import Mixing, last_buffer
 from feedline.profiling.report import Profile
-from feedline.profiling.timing import Stage, Timer, TimeUp
+from feedline.profiling.timer import Stage, Timer, TimeUp
 
 
 def profile(plan: Node, elements: int | None, seconds: float | None) -> Profile:

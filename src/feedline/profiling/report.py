@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from feedline.profiling.timing import Span, Stage
+from feedline.profiling.timer import Span, Stage
 
 _TITLES = ["stage", "elements", "rows", "own (s)", "waiting (s)"]
 

@@ -13,7 +13,7 @@ import numpy as np
 from feedline.data.block import Block, discard
 from feedline.data.columns import Column, Index, Strings
 from feedline.data.cursor import START, Cursor, Json, Point
-from feedline.engine.interleave import Interleaver, point_after
+from feedline.engine.interleaver import Interleaver, point_after
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.formats.base import Chunk, Format, Position, Projection

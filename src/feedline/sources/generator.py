@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any
 
 from feedline.data.block import Block
-from feedline.data.collecting import collect
+from feedline.data.collector import collect
 from feedline.data.cursor import Json, Point
 from feedline.data.values import OneType
-from feedline.engine.pacing import Pace
+from feedline.engine.pace import Pace
 from feedline.engine.run import Run
 from feedline.plan.digest import digest
 from feedline.plan.node import Node, argument, setting

@@ -22,14 +22,14 @@ from feedline.data.columns import Index
 from feedline.errors import DataError
 from feedline.formats.base import Format, Position
 from feedline.formats.marks import Marks, signature_of, stride_for
-from feedline.formats.scanning import Scanned
+from feedline.formats.scanned import Scanned
 from feedline.plan.digest import digest
 from feedline.sources.partitions import Mapper, Partitions
 from feedline.storage.commit import write_atomically
+from feedline.storage.content import needs_no_decoding
 from feedline.storage.listing import index_location
 from feedline.storage.locations import split_location
 from feedline.storage.store import File, Store
-from feedline.storage.streams import needs_no_decoding
 
 FORMAT, VERSION = "feedline.index", 1
 Entry = dict[str, Any]

@@ -14,7 +14,7 @@ from feedline.data.columns import Numbers, expand_ranges, offsets_of
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.formats.base import Chunk, Layout, Position
-from feedline.formats.scanning import Scanned
+from feedline.formats.scanned import Scanned
 from feedline.sources.decoding import Decoded, Decoder, Job
 from feedline.sources.index import RowIndex
 from feedline.sources.partitions import END, RowRange

@@ -1,1 +1,1 @@
-"""String functions and vocabularies."""
+"""String functions."""

@@ -15,7 +15,7 @@ from feedline.data.string_kernels import as_text, stripped, typed_like
 from feedline.data.utf8 import invalid_utf8
 from feedline.errors import DataError, excerpt, one_of, whole
 from feedline.formats.csv.cells import CellType
-from feedline.text.hashing import bucket_of, buckets_of, spelled
+from feedline.text.hashes import bucket_of, buckets_of, spelled
 from feedline.text.shapes import apply, encoded, on_strings
 
 _WHITESPACE = " \t\n\v\f\r"

@@ -11,17 +11,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.api.base import plan_of
 from feedline.api.dataset import Dataset
 from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, leaves
 from feedline.engine.iterator import DatasetIterator
-from feedline.engine.launcher import rank_and_world
 from feedline.errors import excerpt, printable, warn
-from feedline.loader.loader import Loader
 from feedline.ops.fields import WithOrigin
-from feedline.plan.node import INFINITE, Node
+from feedline.plan.node import INFINITE, Node, plan_of
 from feedline.plan.rewrite import chain
+from feedline.sharing.loader import Loader
+from feedline.sharing.ranks import rank_and_world
 from feedline.state.ranks import shares_in
 from feedline.training.ranks import Ranks
 

@@ -14,11 +14,11 @@ from feedline.data.cursor import Point
 from feedline.data.origins import ROW_BITS, ROW_MASK, first_origins
 from feedline.data.structure import Nest, leaves, map_leaves
 from feedline.engine.run import Run
-from feedline.engine.sorting import sort_by_key
+from feedline.engine.sort import sort_by_key
 from feedline.ops import collate
-from feedline.ops.batching import Batch, Unbatch
+from feedline.ops.batch import Batch, Unbatch
 from feedline.ops.fields import WithOrigin
-from feedline.ops.mapping import Map
+from feedline.ops.map import Map
 from feedline.plan.node import Node, Unary
 from feedline.sources.files import ReadFiles
 from feedline.training.inputs import check_batched, count_rows

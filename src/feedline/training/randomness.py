@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from feedline.training.packing import pack, unpack
+from feedline.training.npz import pack, unpack
 
 
 def save_random_state() -> bytes:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Self
 
-from feedline.engine.launcher import rank_and_world
+from feedline.sharing.ranks import rank_and_world
 
 
 def launched() -> tuple[int, int]:

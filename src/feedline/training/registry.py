@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.errors import excerpt, warn
-from feedline.text.vocabulary import Vocabulary
+from feedline.features.statistics import Statistics
+from feedline.features.vocabulary import Vocabulary
 from feedline.training.ranks import Ranks, launched
-from feedline.training.statistics import Statistics
 from feedline.training.variable import Variable
 
 # Each has `_to_bytes` and `_from_bytes`, which are no part of the public API.

@@ -66,7 +66,7 @@ def file_dataset(
         listing.check_order()
     found = listing.files()
     if partitions is not False and any("=" in file.path for file in found):
-        from feedline.api.readers.partitions import with_partitions
+        from feedline.api.readers.hive import with_partitions
 
         format, appended = with_partitions(
             listing, partitions, partial(make_format, found), arguments

@@ -56,7 +56,7 @@ def read_csv(
         partitions: Whether to append a column for each `key=value` folder in the files' paths.
     """
     from feedline.formats.csv.layout import TableOptions
-    from feedline.formats.csv.reading import Csv
+    from feedline.formats.csv.reader import Csv
 
     given_names = None if names is None else tuple(names)
     return file_dataset(

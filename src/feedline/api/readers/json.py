@@ -32,7 +32,7 @@ def read_jsonl(
             `dtype`, or one value for all the keys that it suits.
         encoding: The files' text encoding.
     """
-    from feedline.formats.json.reading import JsonLines
+    from feedline.formats.json.reader import JsonLines
 
     return file_dataset(
         files,

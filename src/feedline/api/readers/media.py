@@ -22,7 +22,7 @@ def read_files(
     A shuffle moves only the names, and each file is read when its turn comes. The arguments are
     those of the other readers, but `root` defaults to the folder that `files` names.
     """
-    from feedline.media.files import whole_files
+    from feedline.sources.loose_files import whole_files
 
     return Dataset(whole_files(Listing(files, storage_options, root)))
 
@@ -40,7 +40,7 @@ def read_image_folder(
         classes: The subfolders to read. A label is a place in this list. Default: all, sorted.
         storage_options: Passed to fsspec for a URL.
     """
-    from feedline.media.files import IMAGES, image_folder
+    from feedline.sources.loose_files import IMAGES, image_folder
 
     names = None if classes is None else list(map(str, name_list(classes)))
     if names and len(set(names)) < len(names):
@@ -82,7 +82,7 @@ def read_npy(
     Files are memory-mapped, and a shuffle moves only row numbers. The arguments are those of
     `read_files`.
     """
-    from feedline.media.arrays import npy_rows
+    from feedline.sources.npy import npy_rows
 
     listing = Listing(files, storage_options, root, extensions=("npy",))
     listing.check_order()

@@ -31,7 +31,7 @@ def read_parquet(
         partitions: Whether to append the columns that `key=value` folders name.
         options: See `ReadOptions`.
     """
-    from feedline.formats.parquet import Parquet
+    from feedline.formats.parquet.reader import Parquet
 
     return file_dataset(
         files,

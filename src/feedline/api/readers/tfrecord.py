@@ -5,8 +5,8 @@ from typing import Any, Unpack
 
 from feedline.api.dataset import Dataset
 from feedline.api.readers.common import ReadOptions, file_dataset
+from feedline.formats.tfrecord.examples import Examples
 from feedline.formats.tfrecord.features import Feature
-from feedline.formats.tfrecord.parsing import Examples
 from feedline.formats.tfrecord.records import Records
 from feedline.storage.listing import Files
 from feedline.storage.names import TFRECORD

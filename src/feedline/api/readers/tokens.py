@@ -6,8 +6,8 @@ import numpy as np
 
 from feedline.api.dataset import Dataset
 from feedline.errors import DataError, printable, whole
-from feedline.language.reading import FetchTokens, ReadTokens
-from feedline.language.token_files import TokenFile, token_type
+from feedline.sources.token_files import TokenFile, token_type
+from feedline.sources.tokens import FetchTokens, ReadTokens
 from feedline.storage.listing import Files, Listing, Path
 from feedline.storage.locations import store_for
 from feedline.storage.store import File

@@ -9,9 +9,9 @@ from feedline.data.columns import Strings
 from feedline.data.structure import Nest
 from feedline.errors import one_of, warn
 from feedline.formats.base import Chunk, Faults
-from feedline.formats.scanning import Frames, Scanned
+from feedline.formats.scanned import Frames, Scanned
 from feedline.storage.commit import Commit
-from feedline.storage.compressing import Compressing
+from feedline.storage.compression import Compressing
 from feedline.storage.listing import Path
 from feedline.storage.locations import store_for
 from feedline.storage.signatures import TFRECORD

@@ -9,13 +9,13 @@ from itertools import islice
 from feedline.data.block import Block
 from feedline.engine.run import Run
 from feedline.formats.marks import Marks
-from feedline.integrations.ray.folding import fold_here, fold_in_tasks
+from feedline.integrations.ray.fold import fold_here, fold_in_tasks
 from feedline.integrations.ray.parts import equal_parts, source_of
-from feedline.ops.shard_writer import Writer
 from feedline.plan.node import Node
 from feedline.storage.commit import Commit
 from feedline.storage.locations import split_location
 from feedline.storage.store import Store
+from feedline.writing.shards import Writer
 
 
 def write_on_ray(writer: Writer, plan: Node) -> list[str]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from feedline.data.block import Block
 from feedline.engine.run import Run
-from feedline.integrations.ray.folding import fold_in_tasks
+from feedline.integrations.ray.fold import fold_in_tasks
 from feedline.integrations.ray.parts import parts_for_cluster
-from feedline.language.writing import Documents, TokenWriter, documents_in
 from feedline.plan.node import Node
+from feedline.writing.tokens import Documents, TokenWriter, documents_in
 
 
 def write_tokens_on_ray(writer: TokenWriter, plan: Node) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 from feedline.errors import excerpt
 from feedline.training.adapters.base import Adapter
 from feedline.training.adapters.custom import METHODS, CustomAdapter
-from feedline.training.packing import is_instance_of
+from feedline.training.npz import is_instance_of
 
 
 def adapt(model: Any) -> Adapter:

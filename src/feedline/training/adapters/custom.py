@@ -5,7 +5,7 @@ from typing import Any
 
 from feedline.data.structure import Nest
 from feedline.training.adapters.base import Adapter
-from feedline.training.packing import pack, unpack
+from feedline.training.npz import pack, unpack
 
 METHODS = ("train_step", "predict", "state_dict", "load_state_dict")
 

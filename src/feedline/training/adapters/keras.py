@@ -11,7 +11,7 @@ from feedline.data.structure import Nest, map_leaves
 from feedline.plan.node import UNKNOWN, Node
 from feedline.training.adapters.base import Adapter
 from feedline.training.inputs import Pair
-from feedline.training.packing import pack, unpack
+from feedline.training.npz import pack, unpack
 
 
 class KerasAdapter(Adapter):

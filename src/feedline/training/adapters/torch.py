@@ -16,9 +16,9 @@ import torch.distributed as dist
 
 from feedline.data.structure import Nest, rebuild
 from feedline.errors import warn
-from feedline.integrations.gathering import gather
 from feedline.integrations.tensors import Transfer, to_tensors
 from feedline.plan.node import Node
+from feedline.sharing.ranks import gather
 from feedline.training.adapters.base import Adapter
 from feedline.training.inputs import count_rows
 from feedline.training.ranks import Ranks, launched

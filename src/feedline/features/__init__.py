@@ -1,0 +1,1 @@
+"""What is fitted to a dataset: vocabularies, table encoders and statistics."""

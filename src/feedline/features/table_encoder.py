@@ -1,0 +1,247 @@
+"""`TableEncoder`: a vocabulary or quantile buckets for each of many columns, fitted in one pass."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline import _native
+from feedline.data.columns import Array, Dense, Index, Numbers, offsets_of, type_name
+from feedline.data.ragged import Ragged
+from feedline.errors import DataError, excerpt, name_list, whole
+from feedline.features.fit import fit_columns
+from feedline.features.vocabulary import Vocabulary
+from feedline.plan.node import plan_in
+from feedline.storage.commit import write_atomically
+from feedline.storage.listing import Path
+from feedline.storage.locations import existing_file, store_for
+from feedline.storage.store import StorageOptions
+from feedline.text.hashes import spelled
+from feedline.text.shapes import apply
+
+if TYPE_CHECKING:
+    from feedline.api.dataset import Dataset
+
+_FORMAT, _VERSION = "feedline.table_encoder", 1
+
+
+class TableEncoder:
+    """Turns categories and numbers into int64 ids. Call it on dict rows or batches of them.
+
+    A field that stacks several columns, as `select(sparse=slice("C1", "C26"))` makes, has a
+    vocabulary or boundaries for each, and is encoded in one native call. Other fields pass through.
+
+    Args:
+        vocabularies: For each field, a `Vocabulary`, or a list with one for each of its columns.
+        boundaries: For each field, sorted numbers, or a list of them for each of its columns. A
+            value's id is the number of boundaries at or below it. NaN has the id after those.
+    """
+
+    def __init__(
+        self,
+        vocabularies: Mapping[str, Vocabulary | Sequence[Vocabulary]] | None = None,
+        boundaries: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._words = {name: _Words.of(given) for name, given in (vocabularies or {}).items()}
+        self._buckets = {name: _Buckets.of(given) for name, given in (boundaries or {}).items()}
+        if both := self._words.keys() & self._buckets.keys():
+            raise ValueError(f"field {both.pop()!r} cannot have both a vocabulary and boundaries")
+        self._fields: dict[str, _Field] = {**self._words, **self._buckets}
+
+    @classmethod
+    def fit(
+        cls,
+        dataset: Dataset,
+        vocabularies: str | Iterable[str] = (),
+        quantiles: Mapping[str, int] | None = None,
+        *,
+        min_count: int = 1,
+        max_size: int | None = None,
+        num_oov_buckets: int = 1,
+    ) -> TableEncoder:
+        """Fits all fields in one pass over epoch 0. The order of unbatched rows has no effect.
+
+        Args:
+            dataset: Dict rows, or batches of them.
+            vocabularies: Fields of text, bytes or integers. A `Ragged` field has one vocabulary.
+            quantiles: For each field of numbers, how many buckets of about equal size to make. Ties
+                give fewer. Past 100,000 rows, a fixed sample of that many decides.
+            min_count: As for `Vocabulary.build`, like `max_size`.
+            max_size: The most words in each vocabulary.
+            num_oov_buckets: The ids, after each column's words, that unknown and empty ones share.
+        """
+        if (plan := plan_in(dataset)) is None:
+            raise TypeError(f"fit takes a Dataset, not {type(dataset).__name__}")
+        if not isinstance(quantiles, Mapping | None):
+            raise TypeError(
+                f"quantiles must be a dict such as {{'age': 10}}, not {excerpt(quantiles)}"
+            )
+        buckets = {name: whole("quantiles", n, 2) for name, n in (quantiles or {}).items()}
+        if not (names := name_list(vocabularies)) and not buckets:
+            raise ValueError("name the fields to fit, with vocabularies= or quantiles=")
+        limits = (
+            whole("min_count", min_count, 1),
+            max_size,
+            whole("num_oov_buckets", num_oov_buckets, 1),
+        )
+        return cls(*fit_columns(plan, names, buckets, *limits))
+
+    def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(fields, Mapping):
+            raise TypeError("a TableEncoder takes dict elements; call it before as_tuple")
+        if missing := self._fields.keys() - fields.keys():
+            raise KeyError(f"no field {min(missing)!r}; there are {excerpt(list(fields), 300)}")
+        return {
+            **fields,
+            **{name: f.encode(name, fields[name]) for name, f in self._fields.items()},
+        }
+
+    @property
+    def vocabularies(self) -> dict[str, Any]:
+        """Each field's `Vocabulary`, or list of them. Fitted ones have their `counts`."""
+        return {name: field.for_users(field.parts) for name, field in self._words.items()}
+
+    @property
+    def boundaries(self) -> dict[str, Any]:
+        """Each field's boundaries, or list of them."""
+        return {name: f.for_users([b.copy() for b in f.parts]) for name, f in self._buckets.items()}
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The number of ids of each field, or a list of them: the rows of its embeddings."""
+        return {name: field.for_users(field.sizes) for name, field in self._fields.items()}
+
+    def __repr__(self) -> str:
+        return f"<TableEncoder of {excerpt(self.sizes, 300)} ids>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.vocabularies, self.boundaries)
+
+    def save(self, path: Path, *, storage_options: StorageOptions = None) -> None:
+        """Replaces a file with the vocabularies, their counts and the boundaries, as JSON."""
+
+        def stored(vocabulary: Vocabulary) -> dict[str, Any]:
+            counts = vocabulary.counts
+            return vocabulary._to_state() | {"counts": None if counts is None else counts.tolist()}
+
+        content = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "vocabularies": {n: f.for_users(map(stored, f.parts)) for n, f in self._words.items()},
+            "boundaries": {
+                n: f.for_users(b.tolist() for b in f.parts) for n, f in self._buckets.items()
+            },
+        }
+        write_atomically(*store_for(path, storage_options), json.dumps(content).encode())
+
+    @classmethod
+    def load(cls, path: Path, *, storage_options: StorageOptions = None) -> TableEncoder:
+        """Reads what `save` wrote."""
+
+        def restored(state: Any) -> Any:
+            if isinstance(state, list):
+                return list(map(restored, state))
+            vocabulary = Vocabulary._from_state(state)
+            vocabulary._counts = None if state["counts"] is None else np.array(state["counts"])
+            return vocabulary
+
+        file = existing_file(path, storage_options)
+        try:
+            content = json.loads(file.content())
+            if (content["format"], content["version"]) == (_FORMAT, _VERSION):
+                vocabularies = {n: restored(state) for n, state in content["vocabularies"].items()}
+                return cls(vocabularies, content["boundaries"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise DataError("this is not a whole file from TableEncoder.save", file.path) from error
+        reason = (
+            f"this is no TableEncoder of version {_VERSION}; if a later Feedline saved it, upgrade"
+        )
+        raise DataError(reason, file.path)
+
+
+@dataclass(frozen=True)
+class _Field:
+    parts: list[Any]  # one for each column
+    stacked: bool  # whether the field's last axis is its columns
+
+    @property
+    def sizes(self) -> list[int]:
+        raise NotImplementedError
+
+    def ids_of(self, cells: Dense) -> Index:
+        """The ids of flat cells, which are whole rows of the columns."""
+        raise NotImplementedError
+
+    def for_users(self, parts: Iterable[Any]) -> Any:
+        return list(parts) if self.stacked else next(iter(parts))
+
+    def encode(self, name: str, values: Any) -> Any:
+        items = values
+        while isinstance(items, Ragged) and self.stacked:
+            items = items.values if items._rank > 2 else 0
+        if self.stacked and np.shape(items)[-1:] != (len(self.parts),):
+            raise ValueError(f"field {name!r} must stack {len(self.parts)} columns, as when fitted")
+        return apply(lambda cells: Numbers(self.ids_of(cells)), values)
+
+
+class _Words(_Field):
+    @classmethod
+    def of(cls, given: Vocabulary | Sequence[Vocabulary]) -> _Words:
+        parts = [given] if isinstance(given, Vocabulary) else list(given)
+        if not parts or not all(isinstance(part, Vocabulary) for part in parts):
+            raise TypeError(f"expected a Vocabulary or a list of them, not {excerpt(given)}")
+        return cls(parts, not isinstance(given, Vocabulary))
+
+    @property
+    def sizes(self) -> list[int]:
+        return list(map(len, self.parts))
+
+    @cached_property
+    def _tables(self) -> tuple[list[Any], list[Any]] | None:
+        """The native tables and their unknown words' ids, if those are all there is to do."""
+        unknown = [part._one_unknown_id for part in self.parts]
+        alike = len({part._words.dtype.kind in "iu" for part in self.parts}) == 1
+        return (
+            ([part._table for part in self.parts], unknown)
+            if alike and None not in unknown
+            else None
+        )
+
+    def ids_of(self, cells: Dense) -> Index:
+        if self._tables:
+            self.parts[0]._check_type(cells)
+            return _native.find_in_columns(
+                self._tables[0], *spelled(cells).buffers(), self._tables[1]
+            )
+        ids, width = np.empty(len(cells), np.int64), len(self.parts)
+        for column, part in enumerate(self.parts):
+            ids[column::width] = part._ids_of(cells.take(np.arange(column, len(ids), width))).values
+        return ids
+
+
+class _Buckets(_Field):
+    @classmethod
+    def of(cls, given: Any) -> _Buckets:
+        stacked = len(given) > 0 and np.ndim(given[0]) > 0
+        parts = [np.array(part, np.float64) for part in (given if stacked else [given])]
+        if any(p.ndim != 1 or np.isnan(p).any() or (p[1:] < p[:-1]).any() for p in parts):
+            raise ValueError(f"boundaries must be sorted numbers, not {excerpt(given)}")
+        return cls(parts, stacked)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(part) + 2 for part in self.parts]
+
+    @cached_property
+    def _packed(self) -> tuple[Array, Index]:
+        return np.concatenate(self.parts), offsets_of(list(map(len, self.parts)))
+
+    def ids_of(self, cells: Dense) -> Index:
+        if cells.dtype.kind not in "iufb":
+            raise TypeError(f"only numbers fall into buckets, not {type_name(cells.dtype)}")
+        return _native.bucketize(np.ascontiguousarray(cells.stacked(), np.float64), *self._packed)

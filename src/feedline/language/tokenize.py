@@ -1,0 +1,263 @@
+"""`tokenize`: texts, prompts with completions, and chats become ids and labels."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from feedline.config import KIB
+from feedline.data.block import Block
+from feedline.data.columns import Array, Column, JsonValues, Numbers, Strings, offsets_of
+from feedline.data.cursor import Cursor, Json
+from feedline.data.lists import Lists, describe_type, flatten, leaf_of
+from feedline.data.structure import Nest, leaves
+from feedline.engine.run import Run
+from feedline.errors import excerpt
+from feedline.language.chats import ChatTemplate
+from feedline.language.messages import standard_messages, standard_tools, values_of
+from feedline.language.tokenizers import Function, Ids, Tokenizer, Tokenizers
+from feedline.ops.ignore_errors import note_place
+from feedline.plan.digest import code_digests, digest
+from feedline.plan.node import RowWise, argument, setting
+
+IGNORED = -100  # the label that PyTorch's cross-entropy leaves out
+
+# The bytes of text in one call. They start small, so that the first rows come promptly.
+_FIRST_PIECE, _LARGEST_PIECE = 4 * KIB, 1024 * KIB
+
+
+class _BadRow(Exception):
+    """A fault in one row's data, as opposed to one in the program."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tokenize(RowWise):
+    kind = "tokenize"
+    can_fail = True
+
+    fields: tuple[str, ...] = setting("field")  # one, or a prompt's and a completion's
+    eos: int | None = setting("eos")
+    max_length: int | None = setting("max_length")
+    tokenizer: Tokenizer = argument()
+    template: ChatTemplate | None = argument()
+
+    @property
+    def calls_user_code(self) -> bool:  # type: ignore[override]
+        return isinstance(self.tokenizer, Function)
+
+    def data_summary(self) -> dict[str, Json]:
+        if self.calls_user_code:
+            return {**code_digests(self.tokenizer.original)}
+        template = self.template and digest(ascii(self.template.source).encode())
+        return {"tokenizer": self.tokenizer.fingerprint, "chat template": template}
+
+    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        blocks = run.open(self.input, cursor)
+        if (first := next(blocks, None)) is None:
+            return
+        chats = self._holds_chats(first)
+        results = run.map(
+            lambda piece: list(self._results(run, piece, chats)),
+            self._pieces(chain([first], blocks)),
+            size_of=lambda results: sum(block.nbytes for block in results),
+            ramp=True,
+        )
+        del first
+        yield from chain.from_iterable(results)
+
+    def _holds_chats(self, block: Block) -> bool:
+        """JSON values may be either texts or chats, so the first that is not null decides."""
+        name, nest = next(iter(self._inputs(block.data).items()))
+        if isinstance(nest, JsonValues):
+            chats = not isinstance(next(filter(None, nest.rows()), None), str)
+        else:
+            chats = not isinstance(nest, Strings)
+        if chats and (self.template is None or not isinstance(self.tokenizer, Tokenizers)):
+            raise TypeError(
+                f"field {name!r} holds chats, which need a fast tokenizer of Transformers with a "
+                "chat template; load a chat model's, or set tokenizer.chat_template"
+            )
+        return chats
+
+    def _pieces(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        size = _FIRST_PIECE
+        for block in blocks:
+            texts = flatten(max(leaves(self._inputs(block.data)), key=lambda c: c.nbytes))
+            ends = texts[1].offsets[texts[0]] if isinstance(texts[1], Strings) else texts[0]
+            ends, start = ends + 16 * np.arange(len(ends)), 0  # Empty rows cost something too.
+            while start < len(block):
+                stop = int(ends.searchsorted(ends[start] + size))
+                yield block.slice(start, stop)
+                start, size = stop, min(2 * size, _LARGEST_PIECE)
+
+    def _inputs(self, data: Nest) -> dict[str, Nest]:
+        if isinstance(data, Column) and len(self.fields) == 1:
+            return {self.fields[0]: _checked(self.fields[0], data)}
+        if not isinstance(data, dict):
+            raise TypeError("tokenize takes texts or dicts; give a tuple's parts names in a map")
+        if absent := [name for name in self.fields if name not in data]:
+            raise ValueError(
+                f"there is no field {absent[0]!r} to tokenize; give field= one of {list(data)}"
+            )
+        return {name: _checked(name, data[name]) for name in self.fields}
+
+    def _results(self, run: Run, piece: Block, chats: bool) -> Iterator[Block]:
+        """The piece's rows, and an error in the place of each that fails. Halving finds those."""
+        inputs = self._inputs(piece.data)
+        rows = [values_of(name, nest) for name, nest in inputs.items()]
+        others = piece.data if isinstance(piece.data, dict) else {}
+        tools = values_of("tools", others["tools"]) if chats and "tools" in others else None
+        used = {*inputs, *["tools"] * chats}
+        others = {name: nest for name, nest in others.items() if name not in used}
+        made = ["input_ids", "labels"][: 1 + (chats or len(rows) > 1)]
+        if taken := others.keys() & made:
+            raise ValueError(f"tokenize would replace the field {taken.pop()!r}; rename it")
+
+        kept, pending = piece.with_data(others), [(0, len(piece))]
+        while pending:
+            start, stop = pending.pop()
+            some = [values[start:stop] for values in rows]
+            try:
+                if chats:
+                    columns = self._chats(
+                        some, tools[start:stop] if tools else [None] * len(some[0])
+                    )
+                else:
+                    columns = self._pairs(*some) if some[1:] else self._texts(*some)
+            except Exception as error:
+                if stop - start > 1:
+                    pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+                    continue
+                if isinstance(error, _BadRow):
+                    error = run.origins.error(str(error), piece, start)
+                else:
+                    note_place(error, run, piece, start)
+                yield kept.slice(start, start).failing(error)
+            else:
+                block = kept.slice(start, stop)
+                yield block.with_data(block.data | dict(zip(made, columns)))
+
+    # The three kinds of row
+
+    def _texts(self, texts: list[Any]) -> list[Lists]:
+        head, tail = self.tokenizer.head, self._tail
+        rows = self.tokenizer.encode(_strings(texts))
+        if self.max_length:
+            rows = [row[: self.max_length - len(head) - len(tail)] for row in rows]
+        return [_column(rows, head, tail)]
+
+    @property
+    def _tail(self) -> list[int]:
+        tail = list(self.tokenizer.tail)
+        return tail if self.eos is None or tail[-1:] == [self.eos] else [*tail, self.eos]
+
+    @property
+    def least_length(self) -> int:
+        """The `max_length` that leaves room for one token beside the special ones."""
+        return len(self.tokenizer.head) + len(self._tail) + 1
+
+    def _pairs(self, prompts: list[Any], completions: list[Any]) -> list[Lists]:
+        """A prompt gets the ids that it has alone, which is how a model will be given it."""
+        encode, head, tail = self.tokenizer.encode, self.tokenizer.head, self._tail
+        prompts, completions = _strings(prompts), _strings(completions)
+        whole = encode([prompt + completion for prompt, completion in zip(prompts, completions)])
+        rows = []
+        for prompt, both, completion in zip(encode(prompts), whole, completions):
+            if not np.array_equal(both[: len(prompt)], prompt):  # A token straddles the two.
+                both = [*prompt, *encode([completion])[0]]
+            ids = np.array([*head, *both, *tail], np.int32)
+            rows.append(self._cut(ids, np.arange(len(ids)) >= len(head) + len(prompt), len(tail)))
+        return [_column(part) for part in zip(*rows)]
+
+    def _chats(self, fields: list[list[Any]], tools: list[Any]) -> list[Lists]:
+        """A template writes its own special tokens, so the tokenizer's are not added."""
+        assert self.template and isinstance(self.tokenizer, Tokenizers)
+        rendered = []
+        for *parts, own_tools in zip(*fields, tools):
+            try:
+                *context, chat = map(standard_messages, parts)
+                prompt = context[0] if context else []
+                rendered.append(
+                    self.template.render(prompt + chat, standard_tools(own_tools), len(prompt))
+                )
+            except ValueError as error:
+                raise _BadRow(error) from error
+        rows = []
+        encodings = self.tokenizer.encode_with_offsets([text for text, _ in rendered])
+        for encoding, (_, spans) in zip(encodings, rendered):
+            ids, learned = np.array(encoding.ids, np.int32), _tokens_within(encoding, spans)
+            if self.eos is not None and ids[-1:].tolist() != [self.eos]:
+                # The model learns to stop here, unless the template ends each turn with this token.
+                last = learned.any() and self.eos not in ids[learned]
+                ids, learned = np.append(ids, np.int32(self.eos)), np.append(learned, last)
+            rows.append(self._cut(ids, learned, int(self.eos is not None)))
+        return [_column(part) for part in zip(*rows)]
+
+    def _cut(self, ids: Array, learned: Array, tail: int) -> tuple[Array, Array]:
+        """The ids and labels within `max_length`. The end of a cut row is no end to learn."""
+        labels = np.where(learned, ids, np.int32(IGNORED))
+        if not learned.any():
+            raise _BadRow("this row has no token to train on; leave it out with ignore_errors()")
+        if self.max_length and len(ids) > self.max_length:
+            kept = self.max_length - tail
+            if not learned[:kept].any():
+                raise _BadRow(
+                    f"the first token to train on comes after {learned.argmax()} others, so "
+                    f"max_length={self.max_length} leaves none; raise it, or leave such rows out "
+                    "with ignore_errors()"
+                )
+            ids = np.append(ids[:kept], ids[len(ids) - tail :])
+            labels = np.append(labels[:kept], np.full(tail, IGNORED, np.int32))
+        return ids, labels
+
+
+def _checked(name: str, nest: Nest) -> Nest:
+    if not isinstance(nest, Column) or isinstance(leaf_of(nest), JsonValues):
+        return nest
+    if nest.rank or not isinstance(nest, Strings):
+        raise TypeError(
+            f"field {name!r} is {describe_type(nest)}, and tokenize takes one text or chat in each "
+            "element; tokenize before batching, and read a column of digits with dtype=str"
+        )
+    return nest
+
+
+def _strings(values: list[Any]) -> list[str]:
+    return [value if type(value) is str else _as_text(value) for value in values]
+
+
+def _as_text(value: Any) -> str:
+    """A missing text is empty, as users receive it."""
+    if not isinstance(value, bytes | None):
+        raise _BadRow(f"expected a text, as in the first row, not {excerpt(value)}")
+    try:
+        return (value or b"").decode()
+    except UnicodeDecodeError as error:
+        raise _BadRow(f"the text is not UTF-8: {error}; decode it in a map") from None
+
+
+def _tokens_within(encoding: Any, spans: Sequence[tuple[int, int]]) -> Array:
+    """Whether each token overlaps one of the spans of characters."""
+    tokens, within = range(len(encoding)), np.zeros(len(encoding), bool)
+    for start, stop in spans:
+        first = bisect_right(tokens, start, key=lambda n: encoding.token_to_chars(n)[1])
+        last = bisect_left(tokens, stop, key=lambda n: encoding.token_to_chars(n)[0])
+        within[first:last] = start < stop
+    return within
+
+
+def _column(rows: Sequence[Ids], head: Sequence[int] = (), tail: Sequence[int] = ()) -> Lists:
+    offsets = offsets_of(np.fromiter(map(len, rows), np.int64) + len(head) + len(tail))
+    parts: Iterator[Any] = filter(len, chain.from_iterable((head, row, tail) for row in rows))
+    if isinstance(rows[0], np.ndarray):
+        ids = np.concatenate(list(parts) or [[]], dtype=np.int32, casting="unsafe")
+    else:
+        packed = array("I")  # It reads Python's integers several times faster than NumPy does.
+        for part in parts:
+            packed.fromlist(part)
+        ids = np.frombuffer(packed, np.int32)
+    return Lists(offsets, Numbers(ids), ragged=True)

@@ -1,0 +1,210 @@
+"""Blends: mixtures with no random draws, which keep to their weights over any short stretch."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.data.block import Block
+from feedline.data.columns import Array, Column, Index
+from feedline.data.cursor import Cursor, Json, Point
+from feedline.data.lists import as_lists
+from feedline.engine.merger import Merger
+from feedline.engine.run import Run
+from feedline.ops.sample import open_inputs
+from feedline.plan.digest import digest
+from feedline.plan.node import INFINITE, UNKNOWN, Nary, Node, argument, setting, total
+from feedline.plan.rewrite import peel
+
+# A schedule can change only beyond what has been read, so a block is kept small: to this share of
+# what came before it, and to this many tokens or elements.
+_BLOCK_SHARE, _LARGEST_BLOCK = 1 / 32, 1 << 16
+
+
+class Phase(NamedTuple):
+    start: int  # in the whole mixture's tokens or elements
+    weights: tuple[float, ...]  # They sum to 1.
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Nary):
+    """Each element comes from the input that is furthest behind its share.
+
+    An element's size is the length of its field `by`, or else 1. Within a phase, an element is due
+    at the size that its input has given up to its middle, divided by that input's weight.
+
+    The restart point has the "phase"'s number; each input's "sizes" and "counts" of elements so
+    far; the sizes at the phase's start, as "base"; the "inputs"' cursors, None if spent; and how
+    far the pass has "read". That last field, and not the settings, guards the schedule.
+    """
+
+    kind = "blend"
+    keeps_elements = divisible = True
+
+    by: str | None = setting("by")
+    stop_on_empty: bool = setting("stop_on_empty_dataset")
+    schedule: tuple[Phase, ...] = argument()
+
+    @property
+    def count_follows_data(self) -> bool:  # type: ignore[override]
+        return self.stop_on_empty or not all(self.schedule[-1].weights)
+
+    def never_ends(self, endless: Sequence[bool]) -> bool:
+        last = [flag for flag, weight in zip(endless, self.schedule[-1].weights) if weight]
+        return (all if self.stop_on_empty else any)(last)
+
+    def output_count(self, counts: Sequence[int]) -> int:
+        if not self.count_follows_data:
+            return total(counts)
+        return INFINITE if self.endless and not self.stop_on_empty else UNKNOWN
+
+    def read(self, run: Run, point: Point) -> Iterator[Block]:
+        inputs, phase = len(self.datasets), point.get("phase", 0)
+        sizes, counts, base = (
+            np.array(point.get(name, [0] * inputs)) for name in ("sizes", "counts", "base")
+        )
+        read = _Read(self.schedule, run, point.get("read"))
+        at_hand = [np.zeros(0, np.int64)] * inputs  # the sizes in each input's current block
+
+        def measure(number: int, block: Block) -> None:
+            at_hand[number] = self._sizes(block)
+
+        merger = Merger(run, open_inputs(run, self, point, measure))
+        ends = [*(-(-later.start // run.streams) for later in self.schedule[1:]), np.inf]
+        while phase < len(self.schedule):
+            position, weights = int(sizes.sum()), self.schedule[phase].weights
+            live = [n for n in range(inputs) if weights[n] and merger.feeds[n]]
+            if position >= ends[phase] or not live:
+                phase, base = phase + 1, sizes.copy()
+                continue
+            spent = next((n for n in live if not (merger.ready[n] or merger.refill(n))), None)
+            if spent is not None:
+                merger.finish(spent)
+                if self.stop_on_empty:
+                    return
+                continue
+
+            here = {"phase": phase, "sizes": sizes.tolist(), "counts": counts.tolist()}
+            cursors = [feed and feed.cursor for feed in merger.feeds]
+            room = int(min(position * _BLOCK_SHARE + 1, _LARGEST_BLOCK, ends[phase] - position))
+            waiting = {n: at_hand[n][-merger.ready[n] :][:room] for n in live}
+            picks, picked = _due(waiting, sizes - base, weights, room)
+            picks, picked = picks[: run.options.block_rows], picked[: run.options.block_rows]
+            merger.pick(picks)
+            block = merger.flush({**here, "base": base.tolist(), "inputs": cursors, "read": read})
+            np.add.at(sizes, picks, picked)
+            counts += np.bincount(picks, minlength=inputs)
+            read.advance(phase, position + int(picked[:-1].sum()), sizes, counts, cursors)
+            yield block
+
+    def _sizes(self, block: Block) -> Index:
+        if self.by is None:
+            return np.ones(len(block), np.int64)
+        fields = block.data if isinstance(block.data, dict) else {}
+        if not (isinstance(column := fields.get(self.by), Column) and column.rank):
+            raise TypeError(
+                f"by={self.by!r} must name a field of sequences, and the fields are "
+                f"{list(fields)}; tokenize each dataset before mixing"
+            )
+        return as_lists(column).lengths
+
+
+def _due(
+    waiting: Mapping[int, Index], given: Index, weights: Sequence[float], room: int
+) -> tuple[Index, Index]:
+    """The inputs and sizes of the next elements, up to the first that fills `room`.
+
+    It also stops where an input has no more waiting, since its next element might be due first.
+    """
+    times: list[Array] = [
+        (given[n] + sizes.cumsum() - sizes / 2) / weights[n] for n, sizes in waiting.items()
+    ]
+    numbers = np.repeat(list(waiting), list(map(len, times)))
+    order = np.concatenate(times).argsort(kind="stable")
+    is_last = np.diff(numbers, append=-1) != 0
+    order = order[: is_last[order].argmax() + 1]
+    picked = np.concatenate(list(waiting.values()))[order]
+    count = picked.cumsum().searchsorted(room) + 1
+    return numbers[order[:count]], picked[:count]
+
+
+class _Read:
+    """How far a pass has been read. All of its cursors share one, which is saved as it then is.
+
+    A later step, such as a shuffle or a best-fit pack, restarts at an early cursor and must be
+    given all that it had read again. So the schedule must stay the same up to here.
+    """
+
+    def __init__(self, schedule: Sequence[Phase], run: Run, saved: Any) -> None:
+        self._schedule, self._streams = schedule, run.streams
+        start = {"stream": run.stream, "until": 0}
+        self._fields: Json = saved.to_json() if isinstance(saved, _Read) else saved or start
+        if saved and self._fields["schedule"] != self.to_json()["schedule"]:
+            raise ValueError(
+                "this state was saved under other weights; the run had been read up to position "
+                f"{self._fields['until']:,}, so keep the schedule as it was before that, and add "
+                "entries only after it"
+            )
+
+    def advance(self, phase: int, last: int, sizes: Index, counts: Index, cursors: Any) -> None:
+        """`last` is the position at which the latest element starts."""
+        until = max(last * self._streams, self._schedule[phase].start) + 1
+        if counts.sum() > sum(self._fields.get("counts", ())):  # A resumed pass first catches up.
+            passes = [_passes(cursor) for cursor in cursors]
+            if "passes" in self._fields:  # A spent input has no cursor.
+                passes = list(map(max, passes, self._fields["passes"]))
+            new = {"sizes": sizes.tolist(), "counts": counts.tolist(), "passes": passes}
+            self._fields = {**self._fields, "until": until, **new}
+
+    def to_json(self) -> Json:
+        fields = self._fields
+        past = [tuple(phase) for phase in self._schedule if phase.start < fields["until"]]
+        return {**fields, "schedule": digest(ascii(past).encode())}
+
+
+def _passes(cursor: Cursor | None) -> int:
+    """The passes that the last `repeat` before a cursor has completed."""
+    while isinstance(cursor, Cursor) and "passes" not in cursor.point:
+        cursor = cursor.point.get("input")
+    return int(cursor.point["passes"]) if cursor else 0
+
+
+def progress(plan: Node, states: Json) -> list[dict[str, float]]:
+    """What each input of the plan's last blend has given, summed over the streams in `states`."""
+    blend = next((node for node in reversed(list(plan.walk())) if isinstance(node, Blend)), None)
+    if blend is None:
+        raise ValueError(
+            "only a mixture with by= or a schedule keeps counts; to count a mixture of elements, "
+            "give sample_from_datasets its weights as {0: weights}"
+        )
+    found = sorted(_reads_in(states), key=lambda read: sum(read["counts"]))
+    streams = {read["stream"]: read for read in found}.values()  # Ranks may share a stream.
+    report = []
+    for number, source in enumerate(blend.datasets):
+        size, count, passes = (
+            sum(read[name][number] for read in streams) for name in ("sizes", "counts", "passes")
+        )
+        length = _epoch_length(source)
+        epochs = count / length if length > 0 else passes / max(len(streams), 1)
+        tokens = {} if blend.by is None else {"tokens": size}
+        report.append({"elements": count, **tokens, "epochs": epochs})
+    return report
+
+
+def _reads_in(value: Json) -> Iterator[Json]:
+    if isinstance(value, Mapping) and {"read", "base", "skip"} <= value.keys():
+        yield value["read"]
+    elif isinstance(value, str) and value.startswith("[{"):  # the state of `Loader.all_ranks`
+        yield from _reads_in(json.loads(value))
+    elif isinstance(value, Mapping | list | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _reads_in(part) if key != "pipeline" else ()
+
+
+def _epoch_length(source: Node) -> int:
+    """The elements that a dataset gives for one pass of its `repeat`, if that is known."""
+    once, _ = peel(source, lambda step: step.has("repeats"))
+    after, _ = peel(source, lambda step: step.one_to_one or step.shuffles or step.repeats)
+    return UNKNOWN if after.has("repeats") else once.cardinality(look_up=True)

@@ -1,0 +1,135 @@
+"""One call of a user's function on a block of rows, with its results as columns."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.data.block import Block, join
+from feedline.data.collector import collect
+from feedline.data.columns import Column, Numbers
+from feedline.data.json_results import keeping_json
+from feedline.data.lists import Lists, as_lists
+from feedline.data.structure import Nest, leaves, map_leaves, map_named, with_plain_dicts
+from feedline.data.values import stack, to_column
+from feedline.plan.seeds import mix
+
+AUTOTUNE = -1
+
+
+class Outcome(NamedTuple):
+    """What a function gave for the first `rows` rows of a block, and any error at the next.
+
+    Without an error, it has fewer rows than the block only if its results grew too large.
+    """
+
+    data: Nest
+    rows: int
+    error: Exception | None
+    seconds: float = 0
+    raised: bool = False  # The function itself raised the error, for that one row.
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in leaves(self.data))
+
+
+@dataclass(frozen=True)
+class Call:
+    """The function gets copies, since it may write to its arguments."""
+
+    fn: Callable[..., Any]
+    batched: bool = False
+    predicate: bool = False
+    salt: int | None = None  # if set, `fn` gets seeds
+    most_bytes: int = 1 << 24  # Calls on single rows stop once their results are this large.
+
+    def __call__(self, block: Block) -> Outcome:
+        return self._on_batch(block) if self.batched else self._on_rows(block)
+
+    def _function(self, block: Block) -> Callable[..., Any]:
+        return self.fn if self.predicate else keeping_json(self.fn, block.data, self.batched)
+
+    def _seeds(self, block: Block) -> Any:
+        assert block.keys is not None and self.salt is not None
+        return (mix(block.keys, self.salt) >> np.uint64(1)).astype(np.int64)
+
+    def _on_rows(self, block: Block) -> Outcome:
+        began, fn, rows = time.perf_counter(), self._function(block), block.copy().rows()
+        arguments = rows if type(block.data) is tuple else zip(rows)
+        raised: list[Exception] = []
+
+        def results() -> Iterator[Any]:
+            try:
+                if self.salt is None:
+                    for given in arguments:
+                        yield fn(*given)
+                else:
+                    for given, seed in zip(arguments, self._seeds(block).tolist()):
+                        yield fn(*given, seed=seed)
+            except Exception as error:
+                raised.append(error)
+
+        values = map(bool, results()) if self.predicate else results()
+        data, count, misfit = collect(values, self.most_bytes)
+        seconds = time.perf_counter() - began
+        if misfit or not raised:
+            return Outcome(data, count, misfit, seconds)
+        return Outcome(data, count, raised.pop(), seconds, raised=True)
+
+    def _on_batch(self, block: Block) -> Outcome:
+        if not (failure := self._attempt(block)).error:
+            return failure
+        # Rows are independent, so halving finds the one at fault and saves those before it.
+        good: list[Block] = []
+        suspect, tried = block, True
+        while len(suspect) > 1:
+            half = suspect.slice(0, len(suspect) // 2)
+            if tried := bool((outcome := self._attempt(half)).error):
+                suspect, failure = half, outcome
+            else:
+                good.append(half.with_data(outcome.data))
+                suspect = suspect.slice(len(half))
+        if not tried:  # If the last suspect passes alone, the error was no single row's.
+            alone = self._attempt(suspect)
+            failure = alone if alone.error else failure._replace(raised=False)
+        return failure._replace(data=join(good).data if good else (), rows=sum(map(len, good)))
+
+    def _attempt(self, block: Block) -> Outcome:
+        """The results of all rows, or of none."""
+        fn, batch = self._function(block), map_leaves(lambda c: c.copy().stacked(), block.data)
+        seeds = {} if self.salt is None else {"seed": self._seeds(block)}
+        try:
+            result = fn(*batch, **seeds) if type(batch) is tuple else fn(batch, **seeds)
+        except Exception as error:
+            return Outcome((), 0, error, raised=True)
+        try:
+            return Outcome(self._columns(result, block), len(block), None)
+        except Exception as error:
+            return Outcome((), 0, error)
+
+    def _columns(self, result: Any, block: Block) -> Nest:
+        # Where lengths may vary, whether they do in this call must not decide the column's kind.
+        unsure = any(isinstance(c, Lists) and not c.ragged for c in leaves(block.data))
+
+        def checked(name: str, values: Any) -> Column:
+            column = stack(values, promote=True) if isinstance(values, list) else to_column(values)
+            if unsure and column.rank:
+                column = replace(as_lists(column), ragged=False)
+            if len(column) != len(block):
+                raise ValueError(
+                    f"a batch function must return one result for each element, but {name} has "
+                    f"{len(column)} for {len(block)}; to drop elements, use filter_batches"
+                )
+            return column
+
+        data = map_named(checked, with_plain_dicts(result))
+        if self.predicate and not (
+            isinstance(data, Numbers) and (data.dtype.kind, data.rank) == ("b", 0)
+        ):
+            raise TypeError(
+                "filter_batches needs a function that returns one bool for each element"
+            )
+        return data

@@ -1,0 +1,111 @@
+"""Operators that take all elements of several inputs: one after another, or side by side."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from feedline.data.block import Block
+from feedline.data.cursor import START, Cursor, Point
+from feedline.data.feed import Feed
+from feedline.data.structure import Nest, map_leaves
+from feedline.data.values import OneType
+from feedline.engine.run import Run
+from feedline.errors import warn
+from feedline.ops.shuffle import Shuffle
+from feedline.plan.node import INFINITE, UNKNOWN, Nary, Node, total
+
+
+class Concatenate(Nary):
+    """The restart point is a "dataset"'s number, and its cursor as "input"."""
+
+    kind = "concatenate"
+    keeps_elements = divisible = can_seek = True
+
+    def seek(self, run: Run, cursor: Cursor) -> Cursor:
+        if cursor.point:
+            return cursor
+        skip = cursor.skip
+        for number, source in enumerate(self.datasets):
+            if (length := source.cardinality(look_up=True)) == UNKNOWN:
+                return Cursor({"dataset": number}, skip)
+            if length == INFINITE or skip < length:
+                return Cursor({"dataset": number, "input": START.advanced(skip)})
+            skip -= length
+        return Cursor({"dataset": len(self.datasets)})
+
+    def read(self, run: Run, point: Point) -> Iterator[Block]:
+        types, cursor = OneType(), point.get("input", START)
+        runs = self._runs(run)
+        for number in range(point.get("dataset", 0), len(self.datasets)):
+            for block in runs[number].open(self.datasets[number], cursor):
+                yield block.with_data(types.check(block.data)).at(
+                    dataset=number, input=block.cursor
+                )
+            cursor = START
+
+    def _runs(self, run: Run) -> list[Run]:
+        """Rows have the keys that they would have if each `concatenate` call were a node."""
+        runs = []
+        for _ in self.datasets[1:]:
+            runs.append(run.for_input(1))
+            run = run.for_input(0)
+        return [run, *reversed(runs)]
+
+    def output_count(self, counts: Sequence[int]) -> int:
+        return total(counts)
+
+
+def concatenate(first: Node, second: Node) -> Node:
+    """One node for a whole chain of calls, so that a row's cost does not grow with their number."""
+    return Concatenate((*(first.inputs if isinstance(first, Concatenate) else [first]), second))
+
+
+@dataclass(frozen=True, eq=False)
+class Zip(Nary):
+    """The restart point has the cursors of the "inputs"."""
+
+    kind = "zip"
+    stops_early = can_seek = True
+
+    layout: Nest  # the structure of an element, with the inputs' numbers as leaves
+
+    def never_ends(self, endless: Sequence[bool]) -> bool:
+        return all(endless)
+
+    def seek(self, run: Run, cursor: Cursor) -> Cursor:
+        cursors = cursor.point.get("inputs") or [START] * len(self.datasets)
+        return Cursor({"inputs": [at.advanced(cursor.skip) for at in cursors]})
+
+    def read(self, run: Run, point: Point) -> Iterator[Block]:
+        cursors, inner = point.get("inputs"), run.beside(len(self.datasets))
+        feeds = [
+            Feed(inner.for_input(number).open(source, cursors[number] if cursors else START))
+            for number, source in enumerate(self.datasets)
+        ]
+        while True:
+            count, parts = max(1, min(feed.ready() for feed in feeds)), []
+            for feed in feeds:
+                if (part := feed.read(count)) is None:
+                    return
+                parts.append(part)
+            if run.lineage:
+                run.lineage.note_side_by_side(parts)
+            data = map_leaves([part.data for part in parts].__getitem__, self.layout)
+            yield parts[0].with_data(data).at(inputs=[part.cursor for part in parts])
+
+    def output_count(self, counts: Sequence[int]) -> int:
+        finite = [count for count in counts if count != INFINITE]
+        return UNKNOWN if UNKNOWN in counts else min(finite, default=INFINITE)
+
+
+def zipped(plans: Sequence[Node], layout: Nest) -> Node:
+    shuffles = [{n for n in plan.walk() if isinstance(n, Shuffle) and not n.seed} for plan in plans]
+    for ours, theirs in combinations(filter(None, shuffles), 2):
+        pairs = ((one, other) for one in ours - theirs for other in theirs - ours)
+        if any(a.input is b.input and a.settings() == b.settings() for a, b in pairs):
+            warn(
+                "these two shuffles of one dataset have the same seed and so the same order, "
+                "which pairs each row with itself; give one of them seed=1"
+            )
+            break
+    return Zip(tuple(plans), layout)

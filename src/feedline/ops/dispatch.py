@@ -1,0 +1,117 @@
+"""Calling a user's function on a stream of blocks, in order, on this thread or on others."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+
+from feedline.data.block import Block
+from feedline.data.structure import Nest
+from feedline.data.values import OneType
+from feedline.engine.pace import Pace
+from feedline.engine.run import Run
+from feedline.ops.call import AUTOTUNE, Call, Outcome
+from feedline.ops.ignore_errors import note_place
+
+Work = Callable[[Block], Outcome]
+# Starts workers elsewhere, and gives a blocking function that has one of them make the call.
+Backend = Callable[[Run, Call, int], AbstractContextManager[Work]]
+Steps = list[tuple[Block, Outcome]]
+
+
+def call_on(
+    run: Run,
+    call: Call,
+    blocks: Iterable[Block],
+    workers: int | None = None,
+    backend: Backend | None = None,
+) -> Iterator[tuple[Block, Nest]]:
+    """Pieces of the input, each with the function's results. An error is raised after its rows."""
+    for piece, results in results_of(run, call, blocks, workers, backend):
+        error, piece.error = piece.error, None
+        if len(piece):
+            yield piece, results
+        if error:
+            raise error
+
+
+def results_of(
+    run: Run,
+    call: Call,
+    blocks: Iterable[Block],
+    workers: int | None = None,
+    backend: Backend | None = None,
+) -> Iterator[tuple[Block, Nest]]:
+    """Like `call_on`, for a node that `can_fail`: where the function raises, the piece before that
+    row carries the error, even if it has no rows, and the next piece starts after the row."""
+    # The first batch is small because nothing is yet known of the size of its results.
+    pace = Pace(run.options, rows=2, growth=16) if call.batched else Pace(run.options)
+    call, types, ignoring = replace(call, most_bytes=pace.most_bytes), OneType(), False
+    if workers == AUTOTUNE or (backend and workers is None):
+        workers = run.options.threads
+
+    def pieces() -> Iterator[Block]:
+        for block in run.deliverable(blocks):
+            start = 0
+            while start < len(block):
+                piece = block.slice(start, start + pace.rows)
+                start += len(piece)
+                yield piece
+
+    def advance(rest: Block, rows: int) -> tuple[Steps, Block]:
+        """Calls on the next rows, and past errors once they are known to be ignored."""
+        steps, held = [], 0
+        while True:
+            piece = rest.slice(0, rows)
+            steps.append((piece, outcome := work(piece)))
+            rest, rows = rest.slice(_used(outcome)), 2 * _used(outcome)
+            held += outcome.nbytes
+            stopped = outcome.error and not (ignoring and outcome.raised)
+            if stopped or not len(rest) or held >= call.most_bytes:
+                return steps, rest
+
+    def start(piece: Block) -> tuple[Steps, Block]:
+        return advance(piece, len(piece))
+
+    def all_steps() -> Iterator[tuple[Block, Outcome]]:
+        for steps, rest in started:
+            yield from steps
+            while len(rest):
+                job = rest, 2 * _used(steps[-1][1])
+                steps, rest = threads.submit(advance, *job).result() if workers else advance(*job)
+                yield from steps
+
+    with ExitStack() as stack:
+        work: Work = call
+        started: Iterable[tuple[Steps, Block]] = map(start, pieces())
+        if workers:
+            # Threads of its own: users' functions may block, or iterate datasets themselves.
+            threads = stack.enter_context(run.own_threads(workers, "map"))
+            work = stack.enter_context(backend(run, call, workers)) if backend else call
+            started = run.map(start, pieces(), 2 * workers, executor=threads, size_of=_size)
+        for piece, outcome in all_steps():
+            data, count, error, seconds, raised = outcome
+            if count:
+                try:
+                    data = types.check(data)
+                except TypeError as changed:
+                    count, error, raised = 0, changed, False
+                pace.record(count, outcome.nbytes, seconds)
+            good = piece.slice(0, count)
+            if error:
+                note_place(error, run, piece, count)
+            if error and raised and not isinstance(error, MemoryError):
+                yield good.failing(error), data
+                ignoring = True
+                continue
+            if count:
+                yield good, data
+            if error:
+                raise error
+
+
+def _used(outcome: Outcome) -> int:
+    return outcome.rows + bool(outcome.error)
+
+
+def _size(started: tuple[Steps, Block]) -> int:
+    return sum(outcome.nbytes for _, outcome in started[0])

@@ -1,0 +1,190 @@
+"""Packing sequences end to end into elements of one length."""
+
+from bisect import bisect_left, insort
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.data.block import Block, join
+from feedline.data.columns import Column, Index, Numbers, expand_ranges, offsets_of
+from feedline.data.cursor import START, Cursor, Json, Point
+from feedline.data.feed import Backlog, Feed
+from feedline.data.lists import Lists
+from feedline.data.origins import first_origins
+from feedline.data.structure import Nest, leaves, map_leaves, spread
+from feedline.engine.run import Run
+from feedline.ops import collate
+from feedline.ops.batch import as_sequences
+from feedline.plan.node import Unary, argument, setting
+from feedline.plan.seeds import mix
+
+# These decide the order of best-fit packs, which saved states rely on.
+_WINDOWS = 32, 64, 128, 256, 512, 1024  # in packs
+_WINDOW_ITEMS = 1 << 23  # A window that has reached this size grows no more.
+_FULL = 0.99
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Unary):
+    """The restart point is the "input" cursor, and the items of that row already "used"."""
+
+    kind = "pack"
+    count_follows_data = groups_rows = divisible = True
+
+    length: int = setting("length")
+    split: bool = setting("split")
+    padding_values: Nest = argument()
+
+    def read(self, run: Run, point: Point) -> Iterator[Block]:
+        cursor, used = point.get("input", START), point.get("used", 0)
+        backlog = Backlog()
+        for block in self._sequences(run, cursor):
+            backlog.add(block)
+            rows = backlog.rows()
+            ends, cuts = leaves(rows.data)[0].offsets, [used]
+            while (limit := cuts[-1] + self.length) < ends[-1]:
+                cut = limit if self.split else int(ends[ends.searchsorted(limit, "right") - 1])
+                if cut == cuts[-1]:
+                    break
+                cuts.append(cut)
+            if len(cuts) > 1:
+                yield self._packs(run, rows, np.array(cuts)).at(input=rows.cursor, used=used)
+            row = int(ends.searchsorted(cuts[-1], "right")) - 1
+            if limit < ends[-1]:
+                raise run.origins.error(self._too_long(ends[row + 1] - ends[row]), rows, row)
+            backlog.drop(row)
+            used = cuts[-1] - int(ends[row])
+        if len(backlog):
+            rows = backlog.rows()
+            cuts = [used, leaves(rows.data)[0].offsets[-1]]
+            yield self._packs(run, rows, np.array(cuts)).at(input=rows.cursor, used=used)
+
+    def _sequences(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        return run.settle(as_sequences(run, b, "pack") for b in run.open(self.input, cursor))
+
+    def _too_long(self, length: int) -> str:
+        return f"length {length} does not fit in {self.length}; pass split=True to cut sequences"
+
+    def _packs(self, run: Run, rows: Block, cuts: Index) -> Block:
+        """Pack i holds the items from cuts[i] to cuts[i + 1] of all the rows laid end to end."""
+        first, last, offsets = int(cuts[0]), int(cuts[-1]), cuts - cuts[0]
+        ends = leaves(rows.data)[0].offsets
+        begins = np.zeros(last - first, bool)  # the tokens that begin a segment
+        begins[ends[(ends >= first) & (ends < last)] - first] = begins[offsets[:-1]] = True
+        segment = np.cumsum(begins)
+        positions = np.arange(len(begins)) - np.flatnonzero(begins)[segment - 1]
+        segment -= np.repeat(segment[offsets[:-1]] - 1, np.diff(offsets))
+
+        def padded(tokens: Column, fill: Any = None) -> Column:
+            sizes = [self.length, *[None] * tokens.rank]
+            return collate.pad(Lists(offsets, tokens), np.arange(len(offsets)), sizes, fill)[0]
+
+        fills = spread(self.padding_values, rows.data)
+        data = map_leaves(
+            lambda c, fill: padded(c.child.slice(first, last), fill), rows.data, fills
+        )
+        extra = {"segment_ids": padded(Numbers(segment)), "positions": padded(Numbers(positions))}
+        if isinstance(data, dict) and (taken := data.keys() & extra):
+            raise ValueError(f"pack would replace the field {taken.pop()!r}; rename it")
+        owners = ends.searchsorted(cuts[:-1], "right") - 1
+        packs = Block(
+            data | extra if isinstance(data, dict) else (data, *extra.values()),
+            Numbers(first_origins(rows)[owners]),
+            keys=None if rows.keys is None else mix(rows.keys[owners], cuts[:-1] - ends[owners]),
+        )
+        if run.lineage:
+            run.lineage.note(packs, rows, owners, ends.searchsorted(cuts[1:]))
+        return packs
+
+
+class BestFitPack(Pack):
+    """Packs a window of consecutive sequences at a time, and carries nothing over to the next.
+
+    So the restart point is just the "input" cursor at a window's first row.
+    """
+
+    def settings(self) -> dict[str, Json]:
+        return super().settings() | {"best_fit": True}
+
+    def read(self, run: Run, point: Point) -> Iterator[Block]:
+        blocks = run.settle(
+            self._fitting(run, block) for block in self._sequences(run, point.get("input", START))
+        )
+        ahead: deque[Block] = deque()  # blocks whose lengths have been looked at
+        feed, lengths = Feed(iter(ahead.popleft, None)), np.zeros(0, np.int64)
+        while True:
+            for packs in _WINDOWS:
+                budget = packs * self.length * (1 + _FULL) / 2
+                while lengths.sum() <= budget and (block := next(blocks, None)):
+                    ahead.append(block)
+                    lengths = np.append(lengths, leaves(block.data)[0].lengths)
+                if not len(lengths):
+                    return
+                count = max(1, int(lengths.cumsum().searchsorted(budget, "right")))
+                layout = _Layout(lengths[:count], self.length)
+                at_end = lengths.sum() <= budget
+                if layout.full or at_end or packs * self.length >= _WINDOW_ITEMS:
+                    break
+            rows, lengths = join(list(feed.pieces(count))), lengths[count:]
+            if len(layout.sizes):
+                yield self._packs(run, layout.arrange(rows), layout.cuts).at(input=rows.cursor)
+
+    def _fitting(self, run: Run, block: Block) -> Block:
+        lengths = leaves(block.data)[0].lengths
+        overlong = [] if self.split else np.flatnonzero(lengths > self.length)[:1].tolist()
+        faults = [(row, self._too_long(lengths[row])) for row in overlong]
+        return run.origins.cut_at_first(faults, block)
+
+
+class _Layout:
+    """Where a window's sequences go. Each is cut into pieces of at most a pack's length.
+
+    Attributes:
+        rows: The sequence that each piece is from. Pieces are listed pack by pack.
+        starts: Where each piece starts in its sequence.
+        sizes: The length of each piece.
+        cuts: Where each pack starts, and the last one ends, among the items of all the pieces.
+    """
+
+    def __init__(self, lengths: Index, length: int) -> None:
+        pieces = -(-lengths // length)
+        rows = np.repeat(np.arange(len(lengths)), pieces)
+        starts = expand_ranges(np.zeros_like(lengths), offsets_of(pieces)) * length
+        sizes = np.minimum(lengths[rows] - starts, length)
+        packs = _best_fit_decreasing(sizes, length)
+        order = packs.argsort(kind="stable")
+        self.rows, self.starts, self.sizes = rows[order], starts[order], sizes[order]
+        firsts = np.flatnonzero(np.diff(packs[order], prepend=-1, append=-1))
+        self.cuts = offsets_of(self.sizes)[firsts]
+        self.full = sizes.sum() >= _FULL * length * (len(firsts) - 1)
+
+    def arrange(self, window: Block) -> Block:
+        """A row for each piece."""
+
+        def pieces(column: Lists) -> Lists:
+            return collate.excerpts(column, column.offsets[self.rows] + self.starts, self.sizes)
+
+        keys = None
+        if window.keys is not None:
+            own = window.keys[self.rows]
+            keys = np.where(self.starts, mix(own, self.starts), own)
+        return Block(map_leaves(pieces, window.data), window.origins.take(self.rows), keys=keys)
+
+
+def _best_fit_decreasing(sizes: Index, length: int) -> Index:
+    """Puts each piece, longest first, in the fullest pack that has room for it.
+
+    Gives each piece's pack, as the number of that pack's longest piece. Sorted by that, packs come
+    in about the input's order, and not from long sequences to short ones.
+    """
+    order, packs = (-sizes).argsort(kind="stable"), [0] * len(sizes)
+    rooms: list[tuple[int, int]] = []  # (free items, pack), sorted
+    for piece, size in zip(order.tolist(), sizes[order].tolist()):
+        place = bisect_left(rooms, (size,))
+        room, packs[piece] = rooms.pop(place) if place < len(rooms) else (length, piece)
+        if room > size:
+            insort(rooms, (room - size, packs[piece]))
+    return np.array(packs, np.int64)

@@ -1,0 +1,194 @@
+"""Sources with a row for each file.
+
+The source itself gives only names, and a deferred step reads the files. A shuffle, a split or a
+rank's share therefore moves names, and each file is read when its turn comes.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from feedline import _native
+from feedline.data.block import Block
+from feedline.data.columns import Index, Numbers, Strings
+from feedline.data.cursor import Json
+from feedline.data.origins import ROW_BITS, Source
+from feedline.data.structure import Nest
+from feedline.engine.run import Run
+from feedline.errors import DataError, excerpt, printable, warn
+from feedline.formats.base import Faults
+from feedline.ops.parallel_step import Converted, CostlyStep
+from feedline.plan.digest import digest
+from feedline.plan.node import Node, setting
+from feedline.plan.seeds import derive, mix
+from feedline.sources.partitions import RandomAccessSource
+from feedline.storage.listing import Listing
+from feedline.storage.names import MARKER
+
+IMAGES = (
+    *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "avif", "jp2"),
+    *("ppm", "pgm", "pbm"),
+    *("heic", "heif", "jxl"),  # We cannot decode these, but must not lose a phone's photographs.
+)
+_REQUESTS = 32  # files that are fetched at once from a remote store
+
+
+@dataclass(frozen=True, eq=False)
+class FileNames(RandomAccessSource):
+    """In place of a file's content, a row has the file's number in the listing."""
+
+    kind = "read_files"
+
+    listing: Listing
+
+    @property
+    def length(self) -> int:
+        return len(self.listing)
+
+    def row_bytes(self) -> float:
+        return 1024  # Each name costs some Python, and the first block should come soon.
+
+    def rows_at(self, run: Run, rows: Index) -> Block:
+        paths = _as_text(map(self.listing.path, rows.tolist()))
+        return self.block_of(run, rows).with_data({"path": paths, "bytes": Numbers(rows)})
+
+    @cached_property
+    def _key(self) -> str:
+        """Equal for listings of the same files, which `flat_map` makes anew in each pass."""
+        folders = (entry.store.display(entry.folder) for entry in self.listing.entries)
+        return digest(ascii([*folders, *self.listing.keys]).encode())
+
+    def block_of(self, run: Run, files: Index) -> Block:
+        """The origins and keys of these files, with no data."""
+        listing, keys = self.listing, self.listing.keys
+        first = run.origins.group(self._key, len(keys), lambda n: Source(listing.path(n), keys[n]))
+        block = Block((), Numbers((files + first) << ROW_BITS))
+        if run.keyed:
+            hashes = [_native.fingerprint(ascii(keys[n]).encode()) for n in files.tolist()]
+            block.keys = mix(np.array(hashes, np.uint64), derive("file", run.salt))
+        return block
+
+    def file_sizes(self) -> Sequence[int]:
+        """All rows count as one file, whose size is estimated from a few."""
+        sample = self.listing[:: -(-len(self.listing) // 32)]
+        return [sum(file.size for file in sample) * self.length // len(sample)]
+
+    def local_paths(self) -> Sequence[str]:
+        return self.listing.local_entries
+
+    def data_summary(self) -> dict[str, Json]:
+        return self.listing.describe()
+
+    def __repr__(self) -> str:
+        more = f" and {self.length - 1} more" if self.length > 1 else ""
+        return f"{self.kind}({self.listing.path(0)!r}{more})"
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFolder(FileNames):
+    kind = "read_image_folder"
+
+    classes: tuple[str, ...]
+    given_classes: list[str] | None = setting("classes")
+    described: bool = False  # whether rows also have their class's name and their path
+
+    def local_paths(self) -> Sequence[str]:
+        return [f"{root.rstrip('/')}/**" for root in self.listing.local_entries]
+
+    @cached_property
+    def _labelled(self) -> tuple[Index, Index]:
+        """The files that are in a class, and their labels."""
+        known = {f"{name}/": label for label, name in enumerate(self.classes)}
+        found = (known.get(key[: key.find("/") + 1], -1) for key in self.listing.keys)
+        labels = np.fromiter(found, np.int64, len(self.listing))
+        return np.flatnonzero(labels >= 0), labels[labels >= 0]
+
+    @property
+    def length(self) -> int:
+        return len(self._labelled[0])
+
+    def rows_at(self, run: Run, rows: Index) -> Block:
+        files, labels = (column[rows] for column in self._labelled)
+        data: Nest = {"image": Numbers(files), "label": Numbers(labels)}
+        if self.described:
+            data["class"] = _as_text(self.classes[label] for label in labels.tolist())
+            data["path"] = _as_text(self.listing.keys[file] for file in files.tolist())
+        return self.block_of(run, files).with_data(data)
+
+
+@dataclass(frozen=True, eq=False)
+class LoadFiles(CostlyStep):
+    """Replaces each file's number by its content."""
+
+    kind = "load"
+
+    listing: Listing
+    field: str
+    names: tuple[str, ...]  # of all the fields
+
+    @property
+    def most_rows(self) -> int:  # type: ignore[override]
+        return 64 if self.listing.entries[0].store.is_local else 1
+
+    def spread(self, run: Run, pieces: Iterable[Block]) -> Iterable[Converted]:
+        return super().spread(run, pieces) if self.most_rows > 1 else self._fetched(run, pieces)
+
+    def _fetched(self, run: Run, pieces: Iterable[Block]) -> Iterator[Converted]:
+        with run.own_threads(_REQUESTS, "load") as threads:
+            yield from run.map(partial(self.convert, run), pieces, _REQUESTS, executor=threads)
+
+    def convert(self, run: Run, rows: Block) -> Converted:
+        contents = []
+        faults: Faults = {}
+        for row, number in enumerate(rows.data[self.field].values.tolist()):
+            try:
+                contents.append(self.listing.content(number))
+            except (FileNotFoundError, DataError) as error:
+                gone = "the file went away after it was listed, or is a link to nothing"
+                faults[row] = getattr(error, "reason", f"{gone}; restore or remove it")
+                contents.append(b"")
+        data: Nest = rows.data | {self.field: Strings.from_objects(contents, text=False)}
+        return Converted(rows.with_data(data), faults)
+
+    def field_names(self) -> Sequence[str]:
+        return self.names
+
+    def project(self, names: Sequence[str]) -> Node:
+        """A plan that uses only names or labels reads no file."""
+        return self if self.field in names else self.input
+
+
+def _as_text(names: Iterable[str]) -> Strings:
+    """A file's name need not be UTF-8."""
+    return Strings.from_objects([name.encode(errors="backslashreplace").decode() for name in names])
+
+
+def whole_files(listing: Listing) -> LoadFiles:
+    return LoadFiles(FileNames(listing), listing, "bytes", ("path", "bytes"))
+
+
+def image_folder(listing: Listing, given: list[str] | None, described: bool = False) -> LoadFiles:
+    entry = listing.entries[0]
+    shown = printable(entry.store.display(entry.folder))
+    folders = entry.store.list_folder(entry.folder)[entry.folder].folders
+    # A folder with no images is a class too, so that one missing from a split renumbers nothing.
+    found = sorted(f for f in folders if not (f.startswith((".", "__")) or MARKER.fullmatch(f)))
+    source = ImageFolder(listing, tuple(found if given is None else given), given, described)
+    if not source.length:
+        wanted = "a subfolder for each class" if given is None else f"subfolders {excerpt(given)}"
+        raise FileNotFoundError(
+            f"read_image_folder needs images in {wanted}, and {shown} has none; fl.read_files "
+            "reads images that have no classes"
+        )
+    if loose := next((key for key in listing.keys if "/" not in key), None):
+        warn(f"{shown} has images in no class folder, such as {loose!r}; they are left out")
+    absent, unused = set(source.classes) - set(found), set(found) - set(source.classes)
+    if absent and unused:
+        warn(
+            f"{shown} has no folder for the class {min(absent)!r}, and its folder "
+            f"{min(unused)!r} is not among classes=, so it is left out; check the spelling"
+        )
+    names = ("image", "label", "class", "path") if described else ("image", "label")
+    return LoadFiles(source, listing, "image", names)

@@ -1,0 +1,1 @@
+"""Writing datasets: shards, an encoder for each format, and token files."""
