@@ -22,8 +22,9 @@ import feedline as fl
 from feedline import _native
 from feedline.config import MIB, Options
 from feedline.formats.base import Position, Projection
-from feedline.formats.parquet import Parquet, footer
+from feedline.formats.parquet import footer
 from feedline.formats.parquet.columns import Stack
+from feedline.formats.parquet.reader import Parquet
 from feedline.storage.listing import find_files
 from feedline.storage.store import Store
 
