@@ -27,7 +27,8 @@ function(add_extension name)
   install(TARGETS ${name} LIBRARY DESTINATION feedline)
 endfunction()
 
-add_extension(_native native/*.cpp native/bindings/*.cpp)
+add_extension(_native native/bindings/*.cpp native/common/*.cpp native/csv/*.cpp
+  native/example/*.cpp native/json/*.cpp native/parquet/*.cpp native/rows/*.cpp native/text/*.cpp)
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 
 add_extension(_media native/media/*.cpp)

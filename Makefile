@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*.* native/bindings/* native/media/*)
+NATIVE := CMakeLists.txt pyproject.toml $(filter-out native/fuzz/% native/checks/%,$(wildcard native/*/*))
 
 .PHONY: demo quick docs test lint benchmarks fuzz
 

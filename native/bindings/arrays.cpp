@@ -1,7 +1,7 @@
 // All that uses NumPy's C API: buffers as arrays, and strings to and from Arrow's layout. Text
 // passes through no Python object.
-#include "../fingerprint.h"
-#include "../short_strings.h"
+#include "../common/short_strings.h"
+#include "../text/fingerprint.h"
 #include "bytes_pool.h"
 #include "convert.h"
 

@@ -1,7 +1,7 @@
 // The kernels that spare the Parquet reader Python work for each column.
 #include <nanobind/stl/optional.h>
 
-#include "../parquet_footer.h"
+#include "../parquet/footer.h"
 #include "arrow_columns.h"
 
 namespace feedline {

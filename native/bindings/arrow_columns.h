@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "../stack.h"
+#include "../rows/stack.h"
 #include "convert.h"
 
 namespace feedline {

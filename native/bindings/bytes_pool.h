@@ -2,7 +2,7 @@
 // `zip` does with its tuple. Allocating and freeing them took most of a wide table's delivery.
 #pragma once
 
-#include "../short_strings.h"
+#include "../common/short_strings.h"
 #include "convert.h"
 
 namespace feedline {

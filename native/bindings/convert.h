@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "../buffer.h"
+#include "../common/buffer.h"
 
 namespace nb = nanobind;
 

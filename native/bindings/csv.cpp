@@ -5,8 +5,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "../csv_decode.h"
-#include "../decimals.h"
+#include "../common/decimals.h"
+#include "../csv/decode.h"
 #include "convert.h"
 
 namespace feedline {

@@ -1,7 +1,7 @@
 // `decode_csv` for one plain line, as a per-row `map` calls it.
 #include <charconv>
 
-#include "../decimals.h"
+#include "../common/decimals.h"
 #include "convert.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "../example.h"
+#include "../example/example.h"
 #include "convert.h"
 
 namespace feedline {

@@ -1,8 +1,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "../crc32c.h"
-#include "../frames.h"
+#include "../common/crc32c.h"
+#include "../common/frames.h"
 #include "convert.h"
 
 namespace feedline {

@@ -1,4 +1,4 @@
-#include "../json.h"
+#include "../json/json.h"
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>

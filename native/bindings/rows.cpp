@@ -7,8 +7,8 @@
 
 #include <deque>
 
-#include "../gather.h"
-#include "../order.h"
+#include "../rows/gather.h"
+#include "../rows/order.h"
 #include "arrow_columns.h"
 
 namespace feedline {

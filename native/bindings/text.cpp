@@ -1,10 +1,10 @@
-#include "../text.h"
+#include "../text/text.h"
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "../fingerprint.h"
-#include "../word_table.h"
+#include "../text/fingerprint.h"
+#include "../text/word_table.h"
 #include "convert.h"
 
 namespace feedline {

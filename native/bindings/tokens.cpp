@@ -1,4 +1,4 @@
-#include "../tokens.h"
+#include "../rows/tokens.h"
 
 #include <nanobind/ndarray.h>
 

@@ -6,7 +6,7 @@
 #include <random>
 #include <string>
 
-#include "../crc32c.h"
+#include "../common/crc32c.h"
 #include "../fuzz/check.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size);

@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "../frames.h"
+#include "../common/frames.h"
 
 namespace feedline {
 

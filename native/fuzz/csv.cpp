@@ -1,8 +1,8 @@
 // Checks the vector, portable and byte-by-byte ways of reading CSV against each other, and numbers
 // against the C library's. The first byte chooses the dialect.
-#include "../csv_decode.h"
-#include "../csv_fields.h"
-#include "../decimals.h"
+#include "../common/decimals.h"
+#include "../csv/decode.h"
+#include "../csv/fields.h"
 #include "check.h"
 
 using namespace feedline;

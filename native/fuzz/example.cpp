@@ -1,4 +1,4 @@
-#include "../example.h"
+#include "../example/example.h"
 
 #include "check.h"
 

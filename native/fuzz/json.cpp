@@ -1,6 +1,6 @@
 #include <string>
 
-#include "../json.h"
+#include "../json/json.h"
 #include "check.h"
 
 using namespace feedline;

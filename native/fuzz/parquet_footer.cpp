@@ -1,4 +1,4 @@
-#include "../parquet_footer.h"
+#include "../parquet/footer.h"
 
 #include <stdexcept>
 

@@ -1,6 +1,6 @@
-#include "../text.h"
+#include "../text/text.h"
 
-#include "../word_table.h"
+#include "../text/word_table.h"
 #include "check.h"
 
 using namespace feedline;

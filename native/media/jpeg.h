@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "../buffer.h"
+#include "../common/buffer.h"
 #include "resize.h"
 
 namespace feedline {

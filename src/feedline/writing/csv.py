@@ -19,7 +19,7 @@ from feedline.errors import excerpt
 from feedline.formats.csv.layout import TableOptions
 from feedline.writing.encoder import Columns, Encoder, bytes_as_text
 
-_PLAIN, _FLOAT, _TEXT = range(3)  # `Style` in native/csv.h
+_PLAIN, _FLOAT, _TEXT = range(3)  # `Style` in native/csv/csv.h
 
 
 class CsvEncoder(Encoder):

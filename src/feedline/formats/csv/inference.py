@@ -30,7 +30,7 @@ Complain = Callable[[int, str], DataError]  # makes the error for a row of the s
 
 
 class _Looks(NamedTuple):
-    """How many cells of a column have each `Look` of native/csv_decode.h."""
+    """How many cells of a column have each `Look` of native/csv/decode.h."""
 
     missing: int
     integers: int

@@ -36,7 +36,7 @@ class _Type(IntEnum):
 
 
 class _Rule(NamedTuple):
-    """`CellRule` in native/csv_decode.h."""
+    """`CellRule` in native/csv/decode.h."""
 
     type: _Type
     inferred: bool

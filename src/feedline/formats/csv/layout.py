@@ -20,7 +20,7 @@ _SEP_LINE = re.compile(rb'("?)sep=([\t ,;|:^~])\1\2*(?=[\r\n]|$)', re.IGNORECASE
 
 
 class Dialect(NamedTuple):
-    """`Dialect` in native/csv.h."""
+    """`Dialect` in native/csv/csv.h."""
 
     delimiter: str
     spaced: bool = False  # spaces after the delimiter belong to it

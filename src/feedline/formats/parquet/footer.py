@@ -22,7 +22,7 @@ from feedline.storage.store import File
 _FIRST_READ = 64 * KIB
 _CACHED_COLUMN_CHUNKS = 100_000  # Each takes about 700 bytes in a parsed footer.
 
-# As in native/parquet_footer.h, which says what the members mean.
+# As in native/parquet/footer.h, which says what the members mean.
 _COLUMN_CHUNK = np.dtype(
     [
         (name, np.int64)
