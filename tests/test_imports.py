@@ -24,7 +24,6 @@ LAYERS = [
     {"config", "errors"},
 ]
 DEPTH = {f"feedline.{part}": depth for depth, layer in enumerate(LAYERS) for part in layer}
-FETCHING = ("feedline.ops.map", "feedline.ops.parallel_step")  # bases of the steps that fetch rows
 NATIVE = (
     "from feedline import _native",
     "from feedline._native import",
@@ -48,8 +47,6 @@ def imports():
             and part_of(imported) == "feedline.integrations"
         ):
             return True  # `to_torch` and its like import their framework on use.
-        if part_of(importer) == "feedline.sources" and imported in FETCHING:
-            return True
         # The native module has no source, so grimp takes it for a name in the package.
         details = graph.get_import_details(importer=importer, imported=imported)
         return all(d["line_contents"].startswith(NATIVE) for d in details)

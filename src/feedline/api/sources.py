@@ -13,6 +13,7 @@ from feedline.data.structure import leaves, map_leaves
 from feedline.errors import function
 from feedline.formats.missing import Gaps
 from feedline.ops.combine import zipped
+from feedline.ops.map import GetItem, Item
 from feedline.plan.node import plan_of
 from feedline.sources import indexable, memory
 from feedline.sources.generator import FromGenerator
@@ -36,7 +37,11 @@ def from_indexable(data: Any) -> Dataset:
     and copies none of them. Shuffles, splits and ranks work on the indices. `fl.Loader(workers=)`
     fetches in other processes, and `ignore_errors` leaves out the rows that fail.
     """
-    return Dataset(indexable.rows_of(data))
+    indexable.check_indexable(data)
+    if isinstance(data, np.ndarray) and data.dtype.kind in "iufbc":
+        return Dataset(indexable.ArrayRows("from_indexable", len(data), data).fetched())
+    by_position = getattr(data, "iloc", data)  # A pandas Series goes by its labels otherwise.
+    return Dataset(GetItem(memory.RowNumbers("from_indexable", len(data)), Item(by_position)))
 
 
 @explains_arguments

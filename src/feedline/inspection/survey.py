@@ -14,7 +14,7 @@ from feedline.inspection.images import Gallery, ImageSurvey
 from feedline.inspection.report import Report, Shard
 from feedline.plan.node import Node
 from feedline.sources.files import ReadFiles
-from feedline.sources.loose_files import IMAGES, LoadFiles
+from feedline.sources.loose_files import IMAGES, FileNames
 
 _COUNTERS, _PER_FIELD = 1_000_000, 10_000  # the most distinct values to hold
 _CLASS_FIELDS = {"read_image_folder": "class", "read_webdataset": "cls"}
@@ -24,15 +24,16 @@ class Survey:
     """Reads all of a plan's source. `progress` is told how many more rows are done."""
 
     def __init__(self, plan: Node, progress: Callable[[int], None]) -> None:
-        source = next(node for node in plan.walk() if isinstance(node, ReadFiles | LoadFiles))
-        self._source, self.reader, self.gallery = source, next(source.walk()).kind, Gallery()
+        source = next(node for node in plan.walk() if isinstance(node, ReadFiles | FileNames))
+        rows = source.fetched() if isinstance(source, FileNames) else source
+        self._source, self.reader, self.gallery = source, source.kind, Gallery()
         self.format = source.format if isinstance(source, ReadFiles) else None
         self.fields: dict[str, FieldSurvey] = {}
         self._rows: Counter[str] = Counter()
         self._classes: Counter[int | str] = Counter()
         self._image_bytes = 0
-        with Run.start(source) as run:
-            for block in run.open(source):
+        with Run.start(rows) as run:
+            for block in run.open(rows):
                 self._add(run, block)
                 progress(len(block))
         self._skipped = run.shared.skipped.count
@@ -51,7 +52,7 @@ class Survey:
             self.fields[name].images.add(run, block, column)
             if name == _CLASS_FIELDS.get(self.reader) and column.dtype.kind in "iT":
                 self._classes.update(column.stacked().tolist())
-        if isinstance(self._source, LoadFiles):
+        if isinstance(self._source, FileNames):
             self._rows[""] += len(block)
             self._image_bytes += len(data[self._source.field].used())
             return
@@ -59,13 +60,13 @@ class Survey:
             self._rows[run.origins.source(number).name] += int(rows)
 
     def _holds_images(self, name: str) -> bool:
-        if isinstance(self._source, LoadFiles):
+        if isinstance(self._source, FileNames):
             return name == self._source.field
         return self.reader == "read_webdataset" and name.rpartition(".")[2] in IMAGES
 
     def _files(self) -> list[Shard]:
         """Loose images count as one file: their folder."""
-        if isinstance(self._source, LoadFiles):
+        if isinstance(self._source, FileNames):
             entry = self._source.listing.entries[0]
             folder = entry.store.display(entry.folder) or "."
             return [Shard(folder, self._image_bytes, self._rows.total())]

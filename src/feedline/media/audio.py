@@ -12,11 +12,11 @@ import numpy as np
 from feedline.data.block import Block
 from feedline.data.columns import Array, Column, Numbers, offsets_of
 from feedline.data.lists import Lists
+from feedline.engine.parallel_step import Converted, ParallelStep
 from feedline.engine.run import Run
 from feedline.errors import warn
 from feedline.formats.base import Faults
 from feedline.media.fields import BadFile, Field, files_in, named, with_field
-from feedline.ops.parallel_step import Converted, CostlyStep
 from feedline.plan.node import EpochCounter, argument, setting, tuning
 from feedline.plan.seeds import derive, fraction_of, mix
 
@@ -33,7 +33,7 @@ _FRAMES_AT_ONCE = 1 << 20  # so that a header's claim alone allocates little
 
 
 @dataclass(frozen=True, eq=False)
-class DecodeAudio(CostlyStep):
+class DecodeAudio(ParallelStep):
     kind = "decode_audio"
 
     field: Field = setting("field")

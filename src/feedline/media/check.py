@@ -6,11 +6,11 @@ import numpy as np
 
 from feedline import _media
 from feedline.data.block import Block
+from feedline.engine.parallel_step import Converted, ParallelStep
 from feedline.engine.run import Run
 from feedline.formats.base import Faults
 from feedline.media import geometry, pillow
 from feedline.media.fields import BadFile, files_in, named
-from feedline.ops.parallel_step import Converted, CostlyStep
 
 
 def checked_size(file: memoryview, pixel_limit: int) -> geometry.Size:
@@ -28,7 +28,7 @@ def checked_size(file: memoryview, pixel_limit: int) -> geometry.Size:
 
 
 @dataclass(frozen=True, eq=False)
-class CheckImages(CostlyStep):
+class CheckImages(ParallelStep):
     """Leaves the rows as they are, and fails at those whose image is damaged."""
 
     kind = "check_images"

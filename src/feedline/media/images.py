@@ -13,13 +13,13 @@ from feedline.data.block import Block, join
 from feedline.data.columns import Array, Column, Numbers, offsets_of
 from feedline.data.feed import Feed
 from feedline.data.lists import Lists
+from feedline.engine.parallel_step import Converted, ParallelStep
 from feedline.engine.run import Run
 from feedline.formats.base import Faults
 from feedline.media import geometry, pillow
 from feedline.media.boxes import move_boxes
 from feedline.media.fields import BadFile, Field, field_of, files_in, named, with_field
 from feedline.media.geometry import Crop, Size
-from feedline.ops.parallel_step import Converted, CostlyStep
 from feedline.plan.node import EpochCounter, Node, argument, setting, tuning
 from feedline.plan.seeds import derive, fraction_of, mix
 
@@ -33,7 +33,7 @@ class _Task(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class DecodeImage(CostlyStep):
+class DecodeImage(ParallelStep):
     kind = "decode_image"
 
     field: Field = setting("field")

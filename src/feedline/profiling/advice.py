@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from feedline.ops.interleave import Interleave
-from feedline.ops.map import Filter, Map
+from feedline.ops.map import Filter, GetItem, Map
 from feedline.ops.shuffle import Shuffle
 from feedline.plan.node import Node
 from feedline.profiling.timer import Stage
@@ -11,7 +11,6 @@ from feedline.sharing.planning import GlobalPlan
 from feedline.sharing.ranks import rank_and_world
 from feedline.sources.files import ReadFiles
 from feedline.sources.generator import FromGenerator
-from feedline.sources.indexable import Fetch, FetchFromArray
 
 _NOTABLE = 0.2  # the share of a thread's time from which a stage gets advice
 _HEAVY = 200e-6  # seconds for each call, from which the work outweighs the calling
@@ -81,9 +80,7 @@ def _for_delivery(stage: Stage) -> str | None:
 
 def _remedy(op: Node, stages: Mapping[Node, Stage]) -> str | None:
     match op:
-        case FetchFromArray():
-            return None
-        case Fetch():
+        case GetItem():
             return "It calls __getitem__ for each row: fl.Loader(workers=n) does so in n processes."
         case Map() | Filter():
             return _for_function(op, stages[op], stages[op.input])

@@ -1,42 +1,35 @@
-"""`from_indexable`: row numbers, and a step that fetches their rows from a user's object."""
+"""`from_indexable`: the rows of an object that has a length and can be indexed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from feedline.ops.map import Map
-from feedline.plan.node import Node, argument
+from feedline.data.block import Block
+from feedline.data.values import to_column
+from feedline.engine.parallel_step import Converted
+from feedline.engine.run import Run
+from feedline.plan.node import argument
+from feedline.sources.fetch import Fetchable
 from feedline.sources.memory import RowNumbers
 
 
 @dataclass(frozen=True, eq=False)
-class Fetch(Map):
-    kind = "fetch"
-    deferred = True
+class ArrayRows(RowNumbers, Fetchable):
+    """A NumPy array of numbers, which gives many rows in one call."""
 
-    fn: Callable[..., Any] = argument()
+    fetch_kind = "fetch"
+    rows_can_fail = True  # None does, but states name the `ignore_errors` that follows it.
 
+    array: Any = argument()
 
-class FetchFromArray(Fetch):
-    """NumPy fetches many rows in one call. Sending the array to a worker would copy all of it."""
+    def fetched_row_bytes(self) -> float:
+        return float(self.array[:1].nbytes)
 
-    batched = True
-
-    def with_workers(self, count: int) -> Node:
-        return self
-
-
-@dataclass(frozen=True, eq=False)
-class _Item:
-    data: Any
-
-    def __call__(self, row: Any) -> Any:
-        return self.data[row if row.ndim else int(row)]
+    def fetch(self, run: Run, numbers: Block) -> Converted:
+        return Converted(numbers.with_data(to_column(self.array[numbers.data.values])), {})
 
 
-def rows_of(data: Any) -> Node:
+def check_indexable(data: Any) -> None:
     kind = type(data).__name__
     if isinstance(data, Mapping):
         raise TypeError(
@@ -51,8 +44,3 @@ def rows_of(data: Any) -> Node:
             f"from_indexable needs __len__ and __getitem__, and a {kind} lacks one of them; "
             "for an iterable, use from_generator"
         )
-    rows = getattr(data, "iloc", data)  # A pandas Series goes by its labels otherwise.
-    numbers = isinstance(data, np.ndarray) and data.dtype.kind in "iufbc"
-    return (FetchFromArray if numbers else Fetch)(
-        RowNumbers("from_indexable", len(data)), _Item(rows)
-    )

@@ -1,12 +1,9 @@
-"""Sources with a row for each file.
+"""Sources with a row for each file."""
 
-The source itself gives only names, and a deferred step reads the files. A shuffle, a split or a
-rank's share therefore moves names, and each file is read when its turn comes.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -16,14 +13,14 @@ from feedline.data.columns import Index, Numbers, Strings
 from feedline.data.cursor import Json
 from feedline.data.origins import ROW_BITS, Source
 from feedline.data.structure import Nest
+from feedline.engine.parallel_step import Converted
 from feedline.engine.run import Run
 from feedline.errors import DataError, excerpt, printable, warn
 from feedline.formats.base import Faults
-from feedline.ops.parallel_step import Converted, CostlyStep
 from feedline.plan.digest import digest
-from feedline.plan.node import Node, setting
+from feedline.plan.node import setting
 from feedline.plan.seeds import derive, mix
-from feedline.sources.partitions import RandomAccessSource
+from feedline.sources.fetch import Fetchable
 from feedline.storage.listing import Listing
 from feedline.storage.names import MARKER
 
@@ -32,14 +29,15 @@ IMAGES = (
     *("ppm", "pgm", "pbm"),
     *("heic", "heif", "jxl"),  # We cannot decode these, but must not lose a phone's photographs.
 )
-_REQUESTS = 32  # files that are fetched at once from a remote store
 
 
 @dataclass(frozen=True, eq=False)
-class FileNames(RandomAccessSource):
+class FileNames(Fetchable):
     """In place of a file's content, a row has the file's number in the listing."""
 
     kind = "read_files"
+    rows_can_fail = True
+    field = "bytes"  # which holds the number, and then the content
 
     listing: Listing
 
@@ -70,6 +68,31 @@ class FileNames(RandomAccessSource):
             block.keys = mix(np.array(hashes, np.uint64), derive("file", run.salt))
         return block
 
+    def fetch(self, run: Run, numbers: Block) -> Converted:
+        contents = []
+        faults: Faults = {}
+        for row, number in enumerate(numbers.data[self.field].values.tolist()):
+            try:
+                contents.append(self.listing.content(number))
+            except (FileNotFoundError, DataError) as error:
+                gone = "the file went away after it was listed, or is a link to nothing"
+                faults[row] = getattr(error, "reason", f"{gone}; restore or remove it")
+                contents.append(b"")
+        data: Nest = numbers.data | {self.field: Strings.from_objects(contents, text=False)}
+        return Converted(numbers.with_data(data), faults)
+
+    def requests_each_row(self) -> bool:
+        return not self.listing.entries[0].store.is_local
+
+    def field_names(self) -> Sequence[str]:
+        return "path", "bytes"
+
+    def project(self, names: Sequence[str]) -> Self:
+        return self
+
+    def must_fetch(self, names: Sequence[str]) -> bool:
+        return self.field in names
+
     def file_sizes(self) -> Sequence[int]:
         """All rows count as one file, whose size is estimated from a few."""
         sample = self.listing[:: -(-len(self.listing) // 32)]
@@ -89,10 +112,14 @@ class FileNames(RandomAccessSource):
 @dataclass(frozen=True, eq=False)
 class ImageFolder(FileNames):
     kind = "read_image_folder"
+    field = "image"
 
     classes: tuple[str, ...]
     given_classes: list[str] | None = setting("classes")
     described: bool = False  # whether rows also have their class's name and their path
+
+    def field_names(self) -> Sequence[str]:
+        return ("image", "label", "class", "path") if self.described else ("image", "label")
 
     def local_paths(self) -> Sequence[str]:
         return [f"{root.rstrip('/')}/**" for root in self.listing.local_entries]
@@ -118,58 +145,12 @@ class ImageFolder(FileNames):
         return self.block_of(run, files).with_data(data)
 
 
-@dataclass(frozen=True, eq=False)
-class LoadFiles(CostlyStep):
-    """Replaces each file's number by its content."""
-
-    kind = "load"
-
-    listing: Listing
-    field: str
-    names: tuple[str, ...]  # of all the fields
-
-    @property
-    def most_rows(self) -> int:  # type: ignore[override]
-        return 64 if self.listing.entries[0].store.is_local else 1
-
-    def spread(self, run: Run, pieces: Iterable[Block]) -> Iterable[Converted]:
-        return super().spread(run, pieces) if self.most_rows > 1 else self._fetched(run, pieces)
-
-    def _fetched(self, run: Run, pieces: Iterable[Block]) -> Iterator[Converted]:
-        with run.own_threads(_REQUESTS, "load") as threads:
-            yield from run.map(partial(self.convert, run), pieces, _REQUESTS, executor=threads)
-
-    def convert(self, run: Run, rows: Block) -> Converted:
-        contents = []
-        faults: Faults = {}
-        for row, number in enumerate(rows.data[self.field].values.tolist()):
-            try:
-                contents.append(self.listing.content(number))
-            except (FileNotFoundError, DataError) as error:
-                gone = "the file went away after it was listed, or is a link to nothing"
-                faults[row] = getattr(error, "reason", f"{gone}; restore or remove it")
-                contents.append(b"")
-        data: Nest = rows.data | {self.field: Strings.from_objects(contents, text=False)}
-        return Converted(rows.with_data(data), faults)
-
-    def field_names(self) -> Sequence[str]:
-        return self.names
-
-    def project(self, names: Sequence[str]) -> Node:
-        """A plan that uses only names or labels reads no file."""
-        return self if self.field in names else self.input
-
-
 def _as_text(names: Iterable[str]) -> Strings:
     """A file's name need not be UTF-8."""
     return Strings.from_objects([name.encode(errors="backslashreplace").decode() for name in names])
 
 
-def whole_files(listing: Listing) -> LoadFiles:
-    return LoadFiles(FileNames(listing), listing, "bytes", ("path", "bytes"))
-
-
-def image_folder(listing: Listing, given: list[str] | None, described: bool = False) -> LoadFiles:
+def image_folder(listing: Listing, given: list[str] | None, described: bool = False) -> ImageFolder:
     entry = listing.entries[0]
     shown = printable(entry.store.display(entry.folder))
     folders = entry.store.list_folder(entry.folder)[entry.folder].folders
@@ -190,5 +171,4 @@ def image_folder(listing: Listing, given: list[str] | None, described: bool = Fa
             f"{shown} has no folder for the class {min(absent)!r}, and its folder "
             f"{min(unused)!r} is not among classes=, so it is left out; check the spelling"
         )
-    names = ("image", "label", "class", "path") if described else ("image", "label")
-    return LoadFiles(source, listing, "image", names)
+    return source

@@ -1,7 +1,7 @@
 """Sources whose rows are numbers, or arrays in memory."""
 
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,13 +10,15 @@ import numpy as np
 from feedline.config import MIB
 from feedline.data.block import Block
 from feedline.data.columns import Column, Index, Numbers, Strings, type_name
-from feedline.data.cursor import Cursor, Json
+from feedline.data.cursor import Json
 from feedline.data.lists import flatten
 from feedline.data.structure import Nest, leaves, map_leaves, map_named, with_plain_dicts
 from feedline.data.values import to_column
+from feedline.engine.parallel_step import Converted
 from feedline.engine.run import Run
 from feedline.plan.digest import digest
-from feedline.plan.node import Node, RowWise, setting, tuning
+from feedline.plan.node import Node, setting
+from feedline.sources.fetch import Fetch, Fetchable
 from feedline.sources.partitions import RandomAccessSource
 
 
@@ -65,8 +67,9 @@ class RowNumbers(RandomAccessSource):
 
 
 @dataclass(frozen=True, eq=False)
-class FromTensorSlices(RandomAccessSource):
-    kind = "from_tensor_slices"
+class FromTensorSlices(Fetchable):
+    kind, fetch_kind = "from_tensor_slices", "take_rows"
+    in_memory = True
 
     data: Nest
 
@@ -85,10 +88,18 @@ class FromTensorSlices(RandomAccessSource):
         data = map_leaves(lambda column: column.slice(start, stop).copy(), self.data)
         return run.memory_block(data, self.kind, start, stop - start)
 
+    def fetch(self, run: Run, numbers: Block) -> Converted:
+        data = map_leaves(lambda column: column.take(numbers.data.values), self.data)
+        return Converted(numbers.with_data(data), {})
+
+    def fetched_row_bytes(self) -> float:
+        return self.row_bytes()
+
     def optimize(self) -> Node:
+        """Large rows are fetched by number, so that each is copied once, in its final order."""
         if self.row_bytes() <= 16 or self.length * self.row_bytes() < MIB:
             return self
-        return TakeRows(RowNumbers(self.kind, self.length), self)
+        return Fetch(RowNumbers(self.kind, self.length), self)
 
     def field_names(self) -> Sequence[str] | None:
         named = isinstance(self.data, dict) and all(isinstance(key, str) for key in self.data)
@@ -108,40 +119,6 @@ class FromTensorSlices(RandomAccessSource):
 
 class FromArrow(FromTensorSlices):
     kind = "from_arrow"
-
-
-@dataclass(frozen=True, eq=False)
-class TakeRows(RowWise):
-    """Turns row numbers into rows of arrays, so that each is copied once, in its final order."""
-
-    kind = "take_rows"
-    deferred = True
-
-    source: FromTensorSlices
-    batch: int = tuning(1)
-
-    def for_batches_of(self, size: int) -> Node:
-        return replace(self, batch=size)
-
-    def field_names(self) -> Sequence[str] | None:
-        return self.source.field_names()
-
-    def project(self, names: Sequence[str]) -> Node:
-        return replace(self, source=self.source.project(names))
-
-    def transform(self, run: Run, block: Block) -> Block:
-        rows = block.data.values
-        return block.with_data(map_leaves(lambda column: column.take(rows), self.source.data))
-
-    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
-        step = run.options.rows_per_block(self.source.row_bytes())
-        step = step - step % self.batch or step
-        pieces = (
-            block.slice(start, start + step)
-            for block in run.open(self.input, cursor)
-            for start in range(0, len(block), step)
-        )
-        return iter(run.map(lambda piece: self.transform(run, piece), pieces))
 
 
 class MemoryMap(Numbers):

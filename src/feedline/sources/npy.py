@@ -1,37 +1,32 @@
-"""The rows of `.npy` files.
-
-The source itself gives only row numbers, and a deferred step copies those rows out of a memory
-map. A shuffle therefore moves numbers, however large the arrays are.
-"""
+"""The rows of `.npy` files."""
 
 import io
 import math
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from feedline.data.block import Block
-from feedline.data.columns import Array, Index, Numbers, offsets_of
-from feedline.data.cursor import Json
+from feedline.data.columns import Array, Index, Numbers
 from feedline.data.structure import Nest
 from feedline.data.values import to_column
+from feedline.engine.parallel_step import Converted
 from feedline.engine.run import Run
 from feedline.errors import DataError, printable
-from feedline.ops.parallel_step import Converted, CostlyStep
-from feedline.plan.node import Node, tuning
-from feedline.sources.file_rows import block_of, by_file, locate
-from feedline.sources.partitions import RandomAccessSource
-from feedline.storage.listing import Listing, describe_files
+from feedline.plan.node import Node, argument
+from feedline.sources.mapped_files import MappedRows, mapped, opener
+from feedline.storage.listing import Listing
 from feedline.storage.signatures import kind_in
 from feedline.storage.store import File
 
 _LONGEST_HEADER = 64 << 10
-_MAPS = 64  # files that a run keeps mapped; each holds a descriptor
 _GAP = 256 << 10  # bytes between two remote rows that are cheaper to fetch than another request
+# NumPy parses headers with `ast`, which on Python 3.11 fails if two threads are in it at once.
+_parsing = threading.Lock()
 
 
 class NpyFile(NamedTuple):
@@ -49,10 +44,9 @@ class NpyFile(NamedTuple):
         """A function that gives the rows with some numbers."""
         if not self.file.store.is_local:
             return self._fetch
-        self.file.peek(1)  # Raises if it has changed; a map of a shorter file would crash.
         order: Any = "F" if self.fortran_order else "C"
-        mapped = np.memmap(self.file.anchor, self.dtype, "r", self.start, self.shape, order)
-        return np.asarray(mapped).__getitem__
+        array = np.ndarray(self.shape, self.dtype, mapped(self.file), self.start, order=order)
+        return array.__getitem__
 
     def _fetch(self, rows: Index) -> Array:
         distinct, places = np.unique(rows, return_inverse=True)
@@ -68,7 +62,8 @@ def _examine(file: File) -> NpyFile:
     head = io.BytesIO(file.peek(_LONGEST_HEADER))
     try:
         old = npy.read_magic(head) == (1, 0)
-        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(head)
+        with _parsing:
+            header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(head)
     except (ValueError, SyntaxError) as error:
         kind, remedy = kind_in(head.getvalue()) or ("", "")
         if not kind or head.getvalue().startswith(npy.MAGIC_PREFIX):
@@ -92,38 +87,30 @@ def _examine(file: File) -> NpyFile:
 
 
 @dataclass(frozen=True, eq=False)
-class NpyRows(RandomAccessSource):
-    """In place of its values, a row has its file's number and its own in that file."""
-
+class NpyRows(MappedRows):
     kind = "read_npy"
 
-    arrays: tuple[NpyFile, ...]
-    entries: Sequence[str] = tuning()
+    arrays: tuple[NpyFile, ...] = argument()
 
-    @cached_property
-    def _bounds(self) -> Index:
-        return offsets_of([array.shape[0] for array in self.arrays])
-
-    @property
-    def length(self) -> int:
-        return self._bounds.item(-1)
-
-    def row_bytes(self) -> float:
-        return 16
-
-    def rows_at(self, run: Run, rows: Index) -> Block:
-        numbers, rows = locate(self._bounds, rows)
-        block = block_of(run, lambda number: self.arrays[number].file, numbers, rows)
-        return block.with_data((Numbers(numbers), Numbers(rows)))
+    def counted_files(self) -> Sequence[tuple[File, int]]:
+        return [(array.file, array.shape[0]) for array in self.arrays]
 
     def file_sizes(self) -> Sequence[int]:
         return [sum(array.file.size for array in self.arrays)]
 
-    def local_paths(self) -> Sequence[str]:
-        return self.entries
+    def fetched_row_bytes(self) -> float:
+        return self.arrays[0].row_bytes + 8
 
-    def data_summary(self) -> dict[str, Json]:
-        return describe_files([array.file for array in self.arrays])
+    def fetch(self, run: Run, numbers: Block) -> Converted:
+        opened, first = opener(run), self.arrays[0]
+        if len(groups := list(self.by_file(numbers.data.values))) == 1:
+            number, _, rows = groups[0]
+            values = opened(self.arrays[number])(rows)
+        else:
+            values = np.empty((len(numbers), *first.shape[1:]), first.dtype)
+            for number, places, rows in groups:
+                values[places] = opened(self.arrays[number])(rows)
+        return Converted(numbers.with_data(_columns(values)), {})
 
     def provenance(self) -> Any:
         return self.kind, [(array.file, array.file.key) for array in self.arrays]
@@ -131,33 +118,6 @@ class NpyRows(RandomAccessSource):
     def __repr__(self) -> str:
         more = f" and {len(self.arrays) - 1} more" if len(self.arrays) > 1 else ""
         return f"{self.kind}({self.arrays[0].file.path!r}{more})"
-
-
-@dataclass(frozen=True, eq=False)
-class LoadRows(CostlyStep):
-    kind = "load"
-    can_fail = False
-    most_rows = 1 << 20
-
-    arrays: tuple[NpyFile, ...]
-
-    def provenance(self) -> Any:
-        return self.input
-
-    def spread(self, run: Run, pieces: Iterable[Block]) -> Iterable[Converted]:
-        opened = lru_cache(_MAPS)(lambda number: self.arrays[number].open())
-
-        def load(block: Block) -> Converted:
-            numbers, rows = (column.values for column in block.data)
-            if len(groups := by_file(numbers)) == 1:
-                values = opened(groups[0][0])(rows)
-            else:
-                values = np.empty((len(rows), *self.arrays[0].shape[1:]), self.arrays[0].dtype)
-                for number, own in groups:
-                    values[own] = opened(number)(rows[own])
-            return Converted(block.with_data(_columns(values)), {})
-
-        return run.map(load, pieces)
 
 
 def _columns(values: Array) -> Nest:
@@ -177,4 +137,4 @@ def npy_rows(files: Listing) -> Node:
                 "read such files separately, and pair their rows with fl.zip",
                 array.file.path,
             )
-    return LoadRows(NpyRows(arrays, files.local_entries), arrays)
+    return NpyRows(files.local_entries, arrays).fetched()

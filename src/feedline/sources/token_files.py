@@ -10,8 +10,6 @@ A `.bin` holds ids end to end. An `.idx` holds, in little-endian order:
     modes             int8 for each sequence, in multimodal data only
 """
 
-import mmap
-import os
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +18,7 @@ import numpy as np
 
 from feedline.data.columns import Array, Index, offsets_of
 from feedline.errors import DataError
+from feedline.sources.mapped_files import mapped
 from feedline.storage.store import File
 
 _MAGIC, _HEADER = b"MMIDIDX\0\0", struct.Struct("<9sQBQQ")
@@ -50,6 +49,9 @@ class TokenFile:
     @property
     def tokens(self) -> int:
         return (self.data.size - self.header_bytes) // self.dtype.itemsize
+
+    def open(self) -> "MappedFile":
+        return MappedFile(self)
 
     @classmethod
     def indexed(cls, data: File, index: File) -> "TokenFile":
@@ -107,9 +109,9 @@ class MappedFile:
     """A token file's arrays, straight from the page cache."""
 
     def __init__(self, file: TokenFile) -> None:
-        self.tokens = np.frombuffer(_mapped(file.data), file.dtype, offset=file.header_bytes)
+        self.tokens = np.frombuffer(mapped(file.data), file.dtype, offset=file.header_bytes)
         if file.index:
-            index, count = _mapped(file.index), file.sequences
+            index, count = mapped(file.index), file.sequences
             self._pointers = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)
             self._firsts = np.frombuffer(
                 index, "<i8", file.documents + 1, _HEADER.size + 12 * count
@@ -129,14 +131,6 @@ class MappedFile:
         sound = (first >= 0) & (first <= last) & (last <= count)
         sound &= (starts >= 0) & (starts <= stops) & (stops <= len(self.tokens))
         return np.where(sound, starts, 0), np.where(sound, stops - starts, -1)
-
-
-def _mapped(file: File) -> Any:
-    with open(file.anchor, "rb") as stream:
-        status = os.fstat(stream.fileno())
-        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.stamp):
-            raise file.changed()
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if file.size else b""
 
 
 def index_of(lengths: Array, dtype: np.dtype[Any]) -> list[Any]:

@@ -22,9 +22,9 @@ def read_files(
     A shuffle moves only the names, and each file is read when its turn comes. The arguments are
     those of the other readers, but `root` defaults to the folder that `files` names.
     """
-    from feedline.sources.loose_files import whole_files
+    from feedline.sources.loose_files import FileNames
 
-    return Dataset(whole_files(Listing(files, storage_options, root)))
+    return Dataset(FileNames(Listing(files, storage_options, root)).fetched())
 
 
 @explains_arguments
@@ -45,7 +45,8 @@ def read_image_folder(
     names = None if classes is None else list(map(str, name_list(classes)))
     if names and len(set(names)) < len(names):
         raise ValueError("classes must name each subfolder only once")
-    return Dataset(image_folder(Listing([root], storage_options, extensions=IMAGES), names))
+    listing = Listing([root], storage_options, extensions=IMAGES)
+    return Dataset(image_folder(listing, names).fetched())
 
 
 def read_webdataset(

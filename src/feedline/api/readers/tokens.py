@@ -7,7 +7,7 @@ import numpy as np
 from feedline.api.dataset import Dataset
 from feedline.errors import DataError, printable, whole
 from feedline.sources.token_files import TokenFile, token_type
-from feedline.sources.tokens import FetchTokens, ReadTokens
+from feedline.sources.tokens import ReadTokens
 from feedline.storage.listing import Files, Listing, Path
 from feedline.storage.locations import store_for
 from feedline.storage.store import File
@@ -36,8 +36,7 @@ def read_tokens(
     if not found:
         raise FileNotFoundError(f"there is no .bin file beside {printable(listing.path(0))}")
     listing.check_order()
-    source = ReadTokens(found, length, listing.local_entries)
-    return Dataset(FetchTokens(source, source))
+    return Dataset(ReadTokens(listing.local_entries, found, length).fetched())
 
 
 def _completed(entry: Path) -> str:

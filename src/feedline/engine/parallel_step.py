@@ -8,13 +8,12 @@ from feedline.data.block import Block
 from feedline.data.cursor import Cursor
 from feedline.data.feed import Feed
 from feedline.engine.run import Run
-from feedline.formats.base import Faults
 from feedline.plan.node import RowWise
 
 
 class Converted(NamedTuple):
     block: Block  # A bad row holds a placeholder.
-    faults: Faults
+    faults: dict[int, str]  # what is wrong with each bad row
 
     @property
     def nbytes(self) -> int:
@@ -22,7 +21,7 @@ class Converted(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class CostlyStep(RowWise):
+class ParallelStep(RowWise):
     """Converts a few rows at a time on the run's threads. A bad row fails alone."""
 
     deferred = can_fail = True

@@ -1,0 +1,94 @@
+"""Rows that lie at known places in mapped files, as those of arrays and token files do."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.data.block import Block
+from feedline.data.columns import Index, Numbers, offsets_of
+from feedline.data.cursor import Json
+from feedline.engine.run import Run
+from feedline.plan.node import tuning
+from feedline.plan.seeds import derive, keys_at
+from feedline.sources.fetch import Fetchable
+from feedline.storage.listing import describe_files
+from feedline.storage.store import File
+
+_MOST_MAPPED = 4096  # files in a run; Linux allows a process 65,530 maps
+
+
+@dataclass(frozen=True, eq=False)
+class MappedRows(Fetchable):
+    """Numbers the rows of all its files in turn, and gives those numbers."""
+
+    entries: Sequence[str] = tuning()
+
+    def counted_files(self) -> Sequence[tuple[File, int]]:
+        """Each file, and how many rows it has."""
+        raise NotImplementedError
+
+    @cached_property
+    def _files(self) -> list[File]:
+        return [file for file, _ in self.counted_files()]
+
+    @cached_property
+    def _bounds(self) -> Index:
+        return offsets_of([rows for _, rows in self.counted_files()])
+
+    @property
+    def length(self) -> int:
+        return self._bounds.item(-1)
+
+    def by_file(self, rows: Index) -> Iterator[tuple[int, Index, Index]]:
+        """For each file with some of `rows`: its number, their places, and their numbers in it."""
+        files = self._bounds.searchsorted(rows, "right") - 1
+        order = files.argsort(kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(files[order])) + 1):
+            if len(places):
+                number = files.item(places[0])
+                yield number, places, rows[places] - self._bounds[number]
+
+    def rows_at(self, run: Run, rows: Index) -> Block:
+        origins, keys = np.empty_like(rows), np.empty(len(rows), np.uint64) if run.keyed else None
+        for number, places, own in self.by_file(rows):
+            file = self._files[number]
+            origins[places] = own + run.origins.base(file.path, file.key)
+            if keys is not None:
+                keys[places] = keys_at(derive("row", file.key, run.salt), own)
+        return Block(Numbers(rows), Numbers(origins), keys=keys)
+
+    def local_paths(self) -> Sequence[str]:
+        return self.entries
+
+    def data_summary(self) -> dict[str, Json]:
+        return describe_files(self._files)
+
+
+class _Maps:
+    """What a run has mapped, for all its streams. Each pass maps anew, and so notices a change."""
+
+    def __init__(self) -> None:
+        self.open = lru_cache(_MOST_MAPPED)(methodcaller("open"))
+
+    def close(self) -> None:
+        self.open.cache_clear()
+
+
+def opener(run: Run) -> Callable[[Any], Any]:
+    """A function that gives `file.open()`, and keeps the latest results until the run ends."""
+    return run.shared.single("mapped files", _Maps).open
+
+
+def mapped(file: File) -> pa.Buffer:
+    """A local file's bytes. Unlike Python's maps, Arrow's hold no file descriptor."""
+    with pa.memory_map(os.fsencode(file.anchor)) as stream:
+        status = os.fstat(stream.fileno())
+        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.stamp):
+            raise file.changed()
+        return stream.read_buffer()
