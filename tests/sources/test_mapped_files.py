@@ -22,7 +22,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mapped")
     fl.from_tensor_slices({"input_ids": np.ones((ROWS, 1), np.int32)}).write_tokens(folder / "seed")
     for number in range(FILES):
-        rows = np.arange(number * ROWS, (number + 1) * ROWS, dtype=np.uint16)[:, None]
+        rows = np.arange(number * ROWS, (number + 1) * ROWS, dtype=np.int32)[:, None]
         np.save(folder / f"{number:03}.npy", rows)
         rows.tofile(folder / f"{number:03}.bin")
         shutil.copy(folder / "seed.idx", folder / f"{number:03}.idx")

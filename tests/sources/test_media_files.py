@@ -243,17 +243,17 @@ def test_counting_a_part_reads_no_file(tmp_path, reads):
     assert sum(part.count() for part in parts) == 20 and not reads
 
 
-def test_each_pass_over_remote_files_ends_its_threads(tmp_path):
+def test_passes_over_remote_files_share_threads_that_end_with_the_run(tmp_path):
     url = f"memory://{tmp_path.name}/a.bin"
     fsspec.filesystem("memory").pipe(url, b"x")
     with fl.read_files(url).map(lambda row: row).repeat().iterator() as rows:
-        next(rows)
-        first = [t for t in threading.enumerate() if t.name.startswith("feedline-load")]
-        for _ in range(5):
+        for _ in range(100):
             next(rows)
-        for thread in first:
-            thread.join(10)
-        assert not any(thread.is_alive() for thread in first)
+        threads = [t for t in threading.enumerate() if t.name.startswith("feedline-load")]
+        assert 0 < len(threads) <= 32
+    for thread in threads:
+        thread.join(10)
+    assert not any(thread.is_alive() for thread in threads)
 
 
 def test_a_state_notices_another_array_inside_flat_map(tmp_path):
