@@ -1,3 +1,4 @@
+import ast
 import dataclasses
 import functools
 import os
@@ -5,6 +6,7 @@ import subprocess
 import sys
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -216,3 +218,33 @@ def test_arrays_tokens_and_whole_files_that_flat_map_reads_count(tmp_path, name,
     for number, size in (1, 1), (1, 2), (2, 1):
         write(number, size)
         assert elements(dataset.cache(tmp_path / "c")) == elements(dataset)
+
+
+def test_a_file_gives_back_each_type_and_runs_no_parser_of_python(tmp_path, monkeypatch):
+    """`np.load` reads its headers with `ast`, which is unsafe on threads in Python 3.11."""
+    columns = {
+        "flag": np.arange(6) % 2 == 0,
+        "matrix": np.arange(36, dtype=np.float16).reshape(6, 2, 3),
+        "time": np.arange(6).astype("datetime64[ms]"),
+        "empty": np.zeros((6, 0), np.int8),
+        "wave": np.arange(6) * 1j,
+    }
+    dataset = fl.from_tensor_slices(columns).cache(tmp_path / "c").batch(6)
+    with fl.options(block_rows=4):
+        list(dataset)
+    with monkeypatch.context() as patch:
+        patch.delattr(ast, "parse")
+        (batch,) = dataset
+    for name, column in columns.items():
+        np.testing.assert_array_equal(batch[name], column, strict=True)
+
+
+def test_threads_fetch_a_files_blocks_in_any_order(tmp_path):
+    dataset = fl.range(300).cache(tmp_path / "c")
+    with fl.options(block_rows=3):
+        list(dataset)
+    stored, numbers = dataset._plan.store.stored(), np.random.default_rng(0).integers(0, 100, 999)
+    with ThreadPoolExecutor(4) as threads:
+        for number, block in zip(numbers, threads.map(stored.fetch, numbers)):
+            assert block.data.values.tolist() == [3 * number + row for row in range(3)]
+            block.data.values[:] = -1  # No later fetch may see this.

@@ -1,7 +1,7 @@
 """The file cache: TFRecord framing around blocks, then a manifest, then the manifest's offset."""
 
-import io
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ from feedline.storage.listing import Path, find_files
 from feedline.storage.locations import store_for
 from feedline.storage.store import File, StorageOptions
 
-FORMAT, VERSION = "feedline.cache", 2
+FORMAT, VERSION = "feedline.cache", 3
 _TAIL = len(_native.frame_record(bytes(8)))
 
 
@@ -49,7 +49,8 @@ class FileStore:
             return None
         try:
             end = file.size - _TAIL
-            manifest = json.loads(_record(file, int.from_bytes(_record(file, end, file.size)), end))
+            start = int.from_bytes(_record(file, end, file.size))
+            manifest = json.loads(bytes(_record(file, start, end)))
         except DataError:
             return None  # Cut short by a copy, say; it will be written again.
         if not self._header().items() <= manifest.items():
@@ -100,15 +101,16 @@ def _listing_digest(entry: str) -> str | None:
     return digest(ascii([file.provenance() for file in files]).encode())
 
 
-def _record(file: File, start: int, stop: int) -> bytes:
+def _record(file: File, start: int, stop: int) -> memoryview:
     data = file.peek(max(stop - start, 1), start)
     starts, ends, damaged, *_ = _native.scan_records(data, _native.Scan(True, False, 1, len(data)))
     if damaged or not len(starts):
         raise DataError("the cache is damaged; delete it, and it will be written again", file.path)
-    return data[starts[0] : ends[0]]
+    return memoryview(data)[starts[0] : ends[0]]
 
 
-def _dump(block: Block) -> memoryview:
+def _dump(block: Block) -> bytes:
+    """The length of a JSON layout, that layout, and then the bytes of the arrays that it lists."""
     arrays: list[Array] = []
 
     def kept(array: Array | None) -> int | None:
@@ -140,19 +142,20 @@ def _dump(block: Block) -> memoryview:
         describe(block.origins),
         to_json(block.cursor),
         kept(block.keys),
-        len(arrays),
+        [[array.dtype.str, array.shape] for array in arrays],
     ]
-    stream = io.BytesIO()
-    stream.write(json.dumps(layout).encode() + b"\n")
-    for array in arrays:
-        np.save(stream, array, allow_pickle=False)
-    return stream.getbuffer()
+    head = json.dumps(layout).encode()
+    return b"".join([len(head).to_bytes(8), head, *(a.ravel().view(np.uint8).data for a in arrays)])
 
 
-def _load(payload: bytes) -> Block:
-    stream = io.BytesIO(payload)
-    data, origins, cursor, keys, count = json.loads(stream.readline())
-    arrays: dict[int | None, Any] = {i: np.load(stream, allow_pickle=False) for i in range(count)}
+def _load(payload: memoryview) -> Block:
+    start = 8 + int.from_bytes(payload[:8])
+    data, origins, cursor, keys, listed = json.loads(bytes(payload[8:start]))
+    arrays: dict[int | None, Any] = {}
+    for number, (dtype, shape) in enumerate(listed):
+        stored = np.frombuffer(payload, dtype, math.prod(shape), start)
+        arrays[number] = stored.reshape(shape).copy()  # aligned, and the user's to change
+        start += stored.nbytes
 
     def build(kind: str, *parts: Any) -> Any:
         if kind == "numbers":
