@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import threading
+from contextvars import ContextVar
+
+from feedline.config import current_options
 
 
 class Budget:
@@ -42,3 +45,14 @@ class Reservation:
 
     def __del__(self) -> None:
         self.resize(0)
+
+
+task_budget: ContextVar[Budget | None] = ContextVar("feedline.budget", default=None)
+
+
+def current_budget() -> Budget:
+    """For code that is given no run: the budget of the run whose task this thread is doing.
+
+    Outside any run, as when a file is indexed, it is a new one of the same size.
+    """
+    return task_budget.get() or Budget(current_options().memory_limit // 2)

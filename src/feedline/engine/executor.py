@@ -12,16 +12,17 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 from feedline.config import Options, adopt, current_options
-from feedline.engine.budget import Budget, Reservation
+from feedline.engine.budget import Budget, Reservation, current_budget, task_budget
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Bytes = TypeVar("Bytes", bytes, memoryview)
 
 GRACE = 1.0  # seconds that threads get to finish their tasks, where anyone waits for them
 _END: Any = object()
@@ -32,7 +33,8 @@ class Closed(BaseException):
 
 
 class Task(Generic[Result]):
-    def __init__(self, work: Callable[[], Result]) -> None:
+    def __init__(self, work: Callable[[], Result], budget: Budget | None = None) -> None:
+        self._budget = budget
         self._work: Callable[[], Result] | None = work
         self._error: BaseException | None = None
         self._pending = threading.Lock()
@@ -40,6 +42,7 @@ class Task(Generic[Result]):
 
     def run(self) -> None:
         work, self._work = self._work, None
+        token = task_budget.set(self._budget)
         try:
             if work is None:
                 raise Closed
@@ -47,6 +50,7 @@ class Task(Generic[Result]):
         except BaseException as error:
             self._error = error
         finally:
+            task_budget.reset(token)
             self._pending.release()
             del self  # An error's traceback holds this frame, and must not form a cycle.
 
@@ -205,7 +209,7 @@ class OrderedMap(Generic[Item, Result]):
             return False
         reservation = budget.reserve(self._expected) if budget else None
         if self._background:
-            task, now = Task(partial(self._draw_and_call, reservation)), False
+            task, now = Task(partial(self._draw_and_call, reservation), budget), False
         else:
             task, now = self._draw(reservation)
         self._tasks.append((task, reservation))
@@ -224,7 +228,7 @@ class OrderedMap(Generic[Item, Result]):
         if item is _END:
             return Task(lambda: _END), True
         self._drawing.release()
-        return Task(partial(self._call, item, reservation)), self._trivial(item)
+        return Task(partial(self._call, item, reservation), self._budget), self._trivial(item)
 
     def _draw_and_call(self, reservation: Reservation | None) -> Any:
         if (item := next(self._items, _END)) is _END:
@@ -238,6 +242,20 @@ class OrderedMap(Generic[Item, Result]):
         if reservation:
             self._expected = reservation.resize(self._size_of(result))
         return result
+
+
+def download_all(
+    download: Callable[[range], Bytes], spans: Sequence[range], at_once: int
+) -> Iterator[Bytes]:
+    """`map(download, spans)` for ranges of a remote file, within the current budget.
+
+    Requests wait on the network and not on a core, so they get threads of their own.
+    """
+    budget, guess = current_budget(), max(map(len, spans))
+    with Executor(at_once, "feedline-fetch") as threads:
+        yield from OrderedMap(
+            threads, download, spans, at_once, budget=budget, size_of=len, guess=guess
+        )
 
 
 def _raise(error: Exception) -> None:

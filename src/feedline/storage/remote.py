@@ -11,7 +11,8 @@ from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import TypeVar
 
-from feedline.engine.executor import Executor, OrderedMap
+from feedline.engine.budget import current_budget
+from feedline.engine.executor import download_all
 from feedline.storage.clients import Client, S3Client, Version, failure_for
 from feedline.storage.hub import HubClient
 from feedline.storage.outputs import Output, SpooledOutput
@@ -30,7 +31,7 @@ _CLIENTS = {"s3": S3Client, "s3a": S3Client, "http": WebClient, "https": WebClie
 
 _HEAD = 128 << 10  # kept for recent files, since readers look at a file's start several times
 _SMALLEST_RANGE, _RANGE, _RANGE_AHEAD = 64 << 10, 1 << 20, 4 << 20
-_RANGES_AHEAD, _FILES_AHEAD = 4, 8  # which makes at most 128 MiB of read-ahead in a process
+_RANGES_AHEAD, _FILES_AHEAD = 4, 8  # at most; the budget may allow fewer
 
 
 class RemoteStore(Store):
@@ -95,7 +96,9 @@ class RemoteStore(Store):
     def _ranges(self, file: File, start: int, stop: int, step: int) -> Iterator[bytes]:
         """Ranges of whole steps. The first is short and comes alone, as it is often all that is
         wanted; later ones are fetched ahead, unless too many files are being read."""
-        first, single, ahead = (max(n // step, 1) * step for n in (_HEAD, _RANGE, _RANGE_AHEAD))
+        most = max(current_budget().limit // (_RANGES_AHEAD * _FILES_AHEAD), _HEAD)
+        sizes = _HEAD, min(_RANGE, most), min(_RANGE_AHEAD, most)
+        first, single, ahead = (max(size // step, 1) * step for size in sizes)
         rest, size, permits = range(start, stop), first, _permits(os.getpid())
         while rest:
             yield self._fetch(file, rest[:size])
@@ -104,10 +107,9 @@ class RemoteStore(Store):
                 break
         else:
             return
-        spans = (rest[offset : offset + ahead] for offset in range(0, len(rest), ahead))
+        spans = [rest[offset : offset + ahead] for offset in range(0, len(rest), ahead)]
         try:
-            with Executor(_RANGES_AHEAD, "feedline-fetch") as threads:
-                yield from OrderedMap(threads, partial(self._fetch, file), spans, _RANGES_AHEAD)
+            yield from download_all(partial(self._fetch, file), spans, _RANGES_AHEAD)
         finally:
             permits.release()
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.config import KIB, MIB
-from feedline.engine.executor import Executor, OrderedMap
+from feedline.engine.budget import current_budget
+from feedline.engine.executor import download_all
 from feedline.errors import printable
 from feedline.storage.store import File
 
@@ -83,10 +84,10 @@ class _Ranges(io.RawIOBase):
         requests = _coalesced(prefetch)
         self._starts = [request.start for request in requests]
         if len(requests) > 1:
-            with Executor(_REQUESTS_AT_ONCE, "feedline-fetch") as threads:
-                self._fetched = list(OrderedMap(threads, self._fetch, requests, len(requests)))
+            self._fetched = list(download_all(self._fetch, requests, _REQUESTS_AT_ONCE))
         else:
             self._fetched = list(map(self._fetch, requests))
+        self._reservation = current_budget().reserve(sum(map(len, requests)))
 
     def _fetch(self, span: range) -> memoryview:
         return memoryview(self._file.peek(len(span), span.start) if span else b"")
