@@ -83,7 +83,7 @@ class Unbatch(Unary):
     """The restart point is the "input" cursor."""
 
     kind = "unbatch"
-    splits_batches = shares_origins = divisible = True
+    shares_origins = divisible = True
 
     @property
     def count_follows_data(self) -> bool:  # type: ignore[override]

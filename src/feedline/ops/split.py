@@ -13,6 +13,7 @@ from feedline.data.columns import Array, Index
 from feedline.data.origins import first_origins
 from feedline.engine.run import Run
 from feedline.errors import excerpt, warn
+from feedline.ops.batch import Unbatch
 from feedline.ops.lottery import KeyField, Lottery, Strata
 from feedline.ops.map import RowFilter
 from feedline.plan.node import Node, setting, tuning
@@ -135,7 +136,7 @@ def _regrouped(plan: Node) -> Node | None:
     while pending:
         if (node := pending.pop()).groups_rows and node.reshuffles:
             return node
-        pending += () if node.splits_batches else node.inputs
+        pending += () if isinstance(node, Unbatch) else node.inputs
     return None
 
 

@@ -61,8 +61,9 @@ def epoch_counter() -> Any:
 class Node:
     """One step of a pipeline. A node with no inputs is a source, and any other an operator.
 
-    Rewrites and checks go by the properties below and never by a node's class. Each is false by
-    default, and a subclass may set it as a class attribute or compute it.
+    Rewrites and checks go by the properties below. Each is false by default, and a subclass may
+    set it as a class attribute or compute it. `tests/plan/test_flags.py` holds each against what
+    the nodes do. What is true of only one class is no flag: test for that class.
     """
 
     if TYPE_CHECKING:
@@ -103,8 +104,6 @@ class Node:
     groups_rows = False
     # Those groups are batches, whose origins have a batch axis.
     makes_batches = False
-    # It splits elements along their first axis.
-    splits_batches = False
     # It pads to a length that differs between batches.
     pads_to_longest = False
     # Several of its elements may have the origin of one of its input's.
