@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 _MPI = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),  # MPICH and Intel MPI
 ]
 _RESERVED_STEPS = 0xFFFFFFF0  # Slurm numbers a batch script and salloc's shell from here on.
 
@@ -28,17 +28,21 @@ def rank_and_world(schedulers: bool = True) -> tuple[int, int]:
     return found or (schedulers and (_mpirun() or _srun())) or (0, 1)
 
 
+def can_gather() -> bool:
+    """Whether a process group of PyTorch or JAX joins this process to others."""
+    return (_torch() or _jax() or (0, 1))[1] > 1
+
+
 def gather(value: Any) -> list[Any]:
     """A JSON value from every process, all of which must call this.
 
     A process that no framework has joined to others gets only its own value.
     """
-    dist = sys.modules.get("torch.distributed")
-    if dist and dist.is_available() and dist.is_initialized():
-        values = [None] * dist.get_world_size()
-        dist.all_gather_object(values, value)
+    if group := _torch():
+        values = [None] * group[1]
+        sys.modules["torch.distributed"].all_gather_object(values, value)
         return values
-    if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+    if _jax():
         from jax.experimental.multihost_utils import process_allgather
 
         text = json.dumps(value).encode()
@@ -62,9 +66,13 @@ def _torch() -> tuple[int, int] | None:
 
 
 def _jax() -> tuple[int, int] | None:
-    if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
-        return jax.process_index(), jax.process_count()
-    return None
+    if not (jax := sys.modules.get("jax")):
+        return None
+    if hasattr(jax.distributed, "is_initialized"):
+        joined = jax.distributed.is_initialized()
+    else:  # before JAX 0.5.1
+        joined = sys.modules["jax._src.distributed"].global_state.client is not None
+    return (jax.process_index(), jax.process_count()) if joined else None
 
 
 def _ray() -> tuple[int, int] | None:
@@ -92,14 +100,33 @@ def _lightning() -> tuple[int, int] | None:
 
 
 def _mpirun() -> tuple[int, int] | None:
-    return next(filter(None, (_variables(*names) for names in _MPI)), None)
+    """With pmi2, Slurm also sets PMI_RANK for a shell. Only an mpirun sets MPI_LOCALNRANKS."""
+    if found := next(filter(None, (_variables(*names) for names in _MPI)), None):
+        return found
+    if _in_slurm_shell() and "MPI_LOCALNRANKS" not in os.environ:
+        return None
+    return _variables("PMI_RANK", "PMI_SIZE")  # MPICH and Intel MPI
 
 
 def _srun() -> tuple[int, int] | None:
     """A batch script and an interactive shell are one process, whatever SLURM_NTASKS says."""
-    step = int(os.environ.get("SLURM_STEP_ID", -1))
-    if not 0 <= step < _RESERVED_STEPS or "SLURM_PTY_PORT" in os.environ:
+    if "SLURM_STEP_ID" not in os.environ or _in_slurm_shell():
         return None
     return _variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS") or _variables(
         "SLURM_PROCID", "SLURM_NTASKS"
     )
+
+
+def _in_slurm_shell() -> bool:
+    """Whether Slurm's task is a batch script or an interactive shell, which started this process.
+
+    An srun that is typed into an interactive shell hands SLURM_PTY_PORT on to its own tasks. Those
+    read from a pipe, whereas the shell reads from a terminal.
+    """
+    if int(os.environ.get("SLURM_STEP_ID", 0)) >= _RESERVED_STEPS:
+        return True
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    with suppress(KeyError, OSError):
+        return not Path("/proc", os.environ["SLURM_TASK_PID"], "fd/0").is_fifo()
+    return True
