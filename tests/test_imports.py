@@ -21,7 +21,7 @@ LAYERS = [
     {"state"},
     {"plan"},
     {"data"},
-    {"config", "errors"},
+    {"config", "errors", "versions"},
 ]
 DEPTH = {f"feedline.{part}": depth for depth, layer in enumerate(LAYERS) for part in layer}
 NATIVE = (

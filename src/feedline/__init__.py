@@ -1,5 +1,6 @@
 """Feedline turns files into training batches for any framework."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -79,6 +80,9 @@ else:
     def __dir__() -> list[str]:
         return __all__
 
+
+for _package in {"lightning.pytorch", "pytorch_lightning"} & sys.modules.keys():
+    import_module("feedline.integrations.lightning").add_to_earlier_trainers(_package)
 
 __version__ = "0.1.0"
 

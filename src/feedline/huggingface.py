@@ -16,8 +16,12 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from feedline.errors import warn
 from feedline.plan.node import plan_in
 from feedline.sharing.loader import Loader
+from feedline.versions import require
 
 __all__ = ["Trainer"]
+
+require("transformers")
+require("accelerate")
 
 _STATE_FILE = "feedline_loader.json"
 

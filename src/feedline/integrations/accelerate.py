@@ -5,6 +5,7 @@ from types import FrameType
 
 from feedline.plan.node import Node
 from feedline.state.ranks import shares_in
+from feedline.versions import require
 
 
 def calling_methods() -> list[str]:
@@ -14,6 +15,8 @@ def calling_methods() -> list[str]:
     while frame and frame.f_globals.get("__name__") == "accelerate.data_loader":
         methods.append(frame.f_code.co_name)
         frame = frame.f_back
+    if methods:
+        require("accelerate")
     return methods
 
 

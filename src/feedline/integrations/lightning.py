@@ -1,10 +1,15 @@
-"""The callback that keeps loaders in step with Lightning. An entry point adds it to every Trainer.
+"""The callback that keeps loaders in step with Lightning.
 
 Left alone, Lightning saves only rank 0's state, counts a batch that it fetched ahead as used,
 restores nothing at an epoch's end, and holds every epoch to the length of the first. It has no
 public hook between restoring a run and opening its data, so this reaches into the fit loop.
+
+Each Trainer of a program that imports Feedline gets the callback, since its data may be made only
+after a checkpoint has been loaded. Until `_has_our_data` holds, the hooks must change nothing, and
+must work with any version of Lightning.
 """
 
+import gc
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +17,11 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+import optree
+
 from feedline.sharing.loader import Loader
 from feedline.sharing.ranks import gather
+from feedline.versions import require
 
 
 def callbacks(package: str = "lightning.pytorch") -> Any:
@@ -22,6 +30,15 @@ def callbacks(package: str = "lightning.pytorch") -> Any:
 
 def pytorch_lightning_callbacks() -> Any:
     return callbacks("pytorch_lightning")
+
+
+def add_to_earlier_trainers(package: str) -> None:
+    """For Trainers that were made before Feedline was imported. Lightning keeps no list of them."""
+    kind = getattr(sys.modules[package], "Trainer", ())
+    for found in gc.get_objects():
+        # A Trainer that has no state yet is still being built or unpickled.
+        if issubclass(type(found), kind) and "state" in vars(found):
+            found.callbacks = [callbacks(package), *found.callbacks]
 
 
 @cache
@@ -38,17 +55,28 @@ class _Hooks:
     _trained = False  # on any batch of that epoch
     _leads: Sequence[int] = ()  # how far each `to_torch()` dataset's own count is ahead of it
     _resumed = _failing = False
-    _states: list[Any] | None = None  # from a checkpoint, until training starts
+    _saved: dict[str, Any] | None = None  # our part of a checkpoint, until training starts
 
     def __reduce__(self) -> tuple[Any, ...]:
         return callbacks, (self.package,), vars(self)
 
+    def _has_our_data(self, trainer: Any) -> bool:
+        """Raises if so, and this version of Lightning is not supported."""
+        names = "train_dataloader", "val_dataloaders", "test_dataloaders", "predict_dataloaders"
+        collections: Any = [getattr(trainer, name, None) for name in names]
+        iterables: list[Any] = optree.tree_leaves(collections)
+        iterables += _iterables(getattr(trainer, "_active_loop", None))  # `validate` after `fit`
+        if all(_source_of(iterable) is None for iterable in iterables):
+            return False
+        require(self.package.partition(".")[0])
+        return True
+
     # Checkpoints
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        loop = trainer.fit_loop
         if "loops" not in checkpoint or self._epoch is None or not _sources(trainer):
             return
+        loop = trainer.fit_loop
         if self._trained:
             self._leads = [
                 0 if isinstance(source, Loader) else source._next_epoch - 1 - self._epoch
@@ -67,18 +95,28 @@ class _Hooks:
         self._failing = True  # A checkpoint may follow, in which the other ranks take no part.
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        if trainer.state.fn == "fit" and "loops" in checkpoint:
-            saved = checkpoint.get("feedline", {})
-            self._epoch, self._trained = saved.get("epoch"), saved.get("trained", False)
-            self._leads = saved.get("leads", ())
-            self._states = checkpoint["loops"]["fit_loop"]["state_dict"].get("combined_loader", [])
+        if trainer.state.fn == "fit":
+            self._saved = {"loops": checkpoint.get("loops"), **checkpoint.get("feedline", {})}
+
+    def _restore(self, trainer: Any, module: Any) -> list[Any] | None:
+        """Takes the epoch from the checkpoint, if there is one, and gives the iterables' states."""
+        if self._saved is None and trainer.ckpt_path:  # `train_dataloader()` imported Feedline.
+            checkpoint = trainer.strategy.checkpoint_io.load_checkpoint(trainer.ckpt_path)
+            self.on_load_checkpoint(trainer, module, checkpoint)
+        saved, self._saved = self._saved, None
+        if not (saved and saved["loops"]):
+            return None
+        self._epoch, self._trained = saved.get("epoch"), saved.get("trained", False)
+        self._leads = saved.get("leads", ())
+        return list(saved["loops"]["fit_loop"]["state_dict"].get("combined_loader", []))
 
     # Training
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        states, self._states, self._failing = self._states, None, False
-        if not (sources := _sources(trainer)):
+        if not (self._has_our_data(trainer) and (sources := _sources(trainer))):
+            self._saved = None
             return
+        states, self._failing = self._restore(trainer, module), False
         if self._epoch is None:
             self._epoch = trainer.current_epoch
         moved = [_take_over(trainer, source) for source in sources]
@@ -118,7 +156,9 @@ class _Hooks:
         source.set_epoch((self._epoch or 0) + lead)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        if trainer.fit_loop.is_resuming or not (sources := _sources(trainer)):
+        if not (self._has_our_data(trainer) and (sources := _sources(trainer))):
+            return
+        if trainer.fit_loop.is_resuming:
             return
         trained = self._trained
         self._advance()
@@ -144,6 +184,8 @@ class _Hooks:
 
     def on_validation_start(self, trainer: Any, module: Any) -> None:
         """Every evaluation is epoch 0, whose length Lightning has measured."""
+        if not self._has_our_data(trainer):
+            return
         loop = trainer._active_loop
         for loader in (loaders := _loaders(loop)):
             _take_over(trainer, loader)

@@ -8,6 +8,7 @@ import fsspec
 from fsspec.asyn import sync
 
 from feedline.storage.urls import has_userinfo
+from feedline.versions import require
 
 _STAMPS = ("ETag", "generation", "etag", "blob_id", "mtime", "last_modified", "created")
 # Their `find` is one listing. That of others walks, and leaves out a folder that fails.
@@ -112,6 +113,7 @@ class S3Client(Client):
     @property
     def fs(self) -> Any:
         fs = super().fs
+        require("s3fs")
         fs.retries = 1  # Its attempts would multiply those of botocore and of `RemoteStore`.
         return fs
 
