@@ -11,10 +11,11 @@ import numpy as np
 
 from feedline.data.block import Block
 from feedline.data.columns import Column, Index
-from feedline.data.structure import Nest
+from feedline.data.structure import Nest, map_leaves
 from feedline.engine.run import Run
 from feedline.errors import DataError
-from feedline.formats.base import Chunk, Format
+from feedline.formats.base import Chunk, Faults, Format
+from feedline.formats.scanned import Scanned
 from feedline.plan.node import RowWise
 from feedline.storage.store import File
 
@@ -24,7 +25,7 @@ class Decoded(NamedTuple):
 
     block: Block | None
     skipped: Sequence[DataError] = ()
-    rest: Iterable[Chunk] = ()  # too large to decode ahead of their use
+    rest: Iterable[Job] = ()  # too large to do ahead of their use
 
     @property
     def nbytes(self) -> int:
@@ -49,23 +50,36 @@ class Decoder:
     def _file_numbers(self) -> dict[File, int]:
         return {file: number for number, file in enumerate(self.files)}
 
-    def jobs(self, run: Run, chunks: Iterable[Chunk]) -> Iterator[Job]:
-        return (partial(self.load, run, chunk) for chunk in chunks if len(chunk))
+    def jobs(self, run: Run, chunks: Iterable[Chunk], wanted: Index | None = None) -> Iterator[Job]:
+        """With `wanted`, the jobs give only those of the file's rows, which are in order."""
+        return (partial(self._load, run, chunk, wanted) for chunk in chunks if len(chunk))
 
-    def load(self, run: Run, chunk: Chunk) -> Decoded:
-        first, *rest = self.format.load(chunk, run.options)
-        return self._decode(run, first)._replace(rest=rest)
+    def _load(self, run: Run, chunk: Chunk, wanted: Index | None) -> Decoded:
+        parts = self.format.load(chunk, run.options)
+        first, *rest = (partial(self._decode, run, part, wanted) for part in parts)
+        return first()._replace(rest=rest)
 
-    def _decode(self, run: Run, chunk: Chunk) -> Decoded:
+    def _decode(self, run: Run, chunk: Chunk, wanted: Index | None) -> Decoded:
         file, (offset, first, line) = chunk.file, chunk.position
         block = run.file_block((), file.path, file.key, first, len(chunk))
         rows, intact = chunk.intact() if chunk.damaged else (None, chunk)
-        data, faults = self.format.decode(intact) if len(intact) else ((), {})
+        if wanted is not None:
+            wanted = wanted[slice(*wanted.searchsorted([first, first + len(chunk)]))] - first
+            rows = wanted if rows is None else np.intersect1d(rows, wanted)
+            intact = chunk.only(rows)
+        if not len(intact):
+            data, faults = (), Faults()
+        elif rows is None or wanted is None or isinstance(self.format, Scanned):
+            data, faults = self.format.decode(intact)
+        else:  # Other formats decode only consecutive rows.
+            data, faults = self.format.decode(chunk)
+            data = map_leaves(lambda column: column.take(rows), data)
+            faults = {int(rows.searchsorted(row)): faults[row] for row in faults if row in rows}
         if self.file_columns and len(intact):
             data = self.with_file_columns(data, np.full(len(intact), self._file_numbers[file]))
         block = (block if rows is None else block.take(rows)).with_data(data)
         errors = []
-        if faults or rows is not None:
+        if faults or chunk.damaged:
             rows = np.arange(len(chunk)) if rows is None else rows
             every = chunk.damaged | {int(rows[row]): reason for row, reason in faults.items()}
             if self.skips:
@@ -73,7 +87,8 @@ class Decoder:
                 errors = self.format.errors(chunk, every)
             else:
                 row = min(every)
-                block = block.failing_at(row, self.format.errors(chunk, {row: every[row]})[0])
+                error = self.format.errors(chunk, {row: every[row]})[0]
+                block = block.failing_at(int(rows.searchsorted(row)), error)
         block = self.finish(run, block)
         return Decoded(block.at(offset=offset, row=first, line=line, size=file.size), errors)
 
@@ -97,7 +112,7 @@ class Decoder:
             run.shared.skipped.add(decoded.skipped)
             if decoded.block is not None:
                 yield decoded.block
-            for chunk in decoded.rest:
-                yield from blocks(self._decode(run, chunk))
+            for job in decoded.rest:
+                yield from blocks(job())
 
         return results, run.settle(block for decoded in results for block in blocks(decoded))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.config import MIB
 from feedline.data.block import Block, discard
 from feedline.data.columns import Column, Index, Strings
 from feedline.data.cursor import START, Cursor, Json, Point
@@ -17,8 +18,10 @@ from feedline.engine.interleaver import Interleaver, point_after
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.formats.base import Chunk, Format, Position, Projection
+from feedline.formats.scanned import Scanned
 from feedline.plan.node import UNKNOWN, EpochCounter, Node, RowWise, argument, setting, tuning
 from feedline.plan.seeds import permutation
+from feedline.sources.by_number import FileRowNumbers, ReadRows
 from feedline.sources.decoding import Decoder
 from feedline.sources.index import RowIndex
 from feedline.sources.partitions import (
@@ -29,12 +32,14 @@ from feedline.sources.partitions import (
     Ranges,
     RowRange,
 )
-from feedline.sources.ranges import range_jobs
+from feedline.sources.ranges import chunks_of, range_jobs
 from feedline.storage.listing import describe_files
 from feedline.storage.store import File
 
 _FAR = 1000  # rows, from which a seek is cheaper than decoding them
 _INFLATED_AHEAD = 16  # chunks of a compressed file whose turn has not come
+_LARGE_GROUP = 16_384  # rows, from which every rank would need some of every row group
+_MOST_HELD = 128 * MIB  # of interleaved files' stretches, when reading by number
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +157,8 @@ class ReadFiles(FileSource):
     # Reading in order
 
     @cached_property
-    def _cycle(self) -> int:
+    def cycle(self) -> int:
+        """How many files are open at once."""
         return min(self.cycle_length, len(self.files))
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
@@ -160,13 +166,13 @@ class ReadFiles(FileSource):
         if self.shuffle_window:
             format = decoder.format.for_shuffle(self.shuffle_window, run.options)
             source = replace(self, decoder=replace(decoder, format=format))
-        inputs = _OpenFiles(run.beside(self._cycle), source, self._cycle, point.get("opened", 0))
-        return Interleaver(run, inputs, self._cycle, self.block_length, point).blocks()
+        inputs = _OpenFiles(run.beside(self.cycle), source, self.cycle, point.get("opened", 0))
+        return Interleaver(run, inputs, self.cycle, self.block_length, point).blocks()
 
     def seek(self, run: Run, cursor: Cursor) -> Cursor:
         if cursor.point or cursor.skip < _FAR or not self.can_seek:
             return cursor
-        if not self.index.look_up() and self._cycle > 1:
+        if not self.index.look_up() and self.cycle > 1:
             return cursor
         order, left = self.order(run).tolist(), cursor.skip
 
@@ -180,7 +186,26 @@ class ReadFiles(FileSource):
             left -= rows
             return rows
 
-        return Cursor(point_after(left, length_of, len(order), self._cycle, self.block_length))
+        return Cursor(point_after(left, length_of, len(order), self.cycle, self.block_length))
+
+    def check_size(self, number: int, point: Point) -> None:
+        """Refuses a restart point that was saved from another version of a file."""
+        if point and point["size"] != (file := self.files[number]).size:
+            reason = f"the file had {point['size']} bytes when this state was saved"
+            raise DataError(f"{reason}, and now has {file.size}", file.path)
+
+    def by_number(self) -> Node:
+        if self.decoder.skips or not self.index.look_up():
+            return self
+        stretches = self.index.stretches
+        longest = np.diff(stretches.rows).max(initial=0)
+        if not (longest and stretches.seekable.all()):
+            return self
+        if longest > _LARGE_GROUP and not isinstance(self.format, Scanned):
+            return self
+        if (self.cycle - 1) * longest * stretches.row_bytes > _MOST_HELD:
+            return self
+        return ReadRows(FileRowNumbers(self), self)
 
     def _scanned_rows(self, run: Run, file: File, most: int) -> int:
         rows = 0
@@ -205,8 +230,18 @@ class ReadFiles(FileSource):
         return self.index.partitions(most or 16_384, mapper)
 
     def read_ranges(self, run: Run, ranges: Iterable[RowRange]) -> Iterator[Block]:
-        jobs = range_jobs(run, self.decoder, self.index, ranges)
+        decoder = self.decoder
+        chunks = (c for rows in ranges for c in chunks_of(run.options, decoder, self.index, rows))
+        return decoder.start(run, decoder.jobs(run, chunks))[1]
+
+    def read_positions(
+        self, run: Run, partitions: Partitions, first: int, last: int
+    ) -> Iterator[Block]:
+        jobs = range_jobs(run, self.decoder, self.index, partitions.between(first, last))
         return self.decoder.start(run, jobs)[1]
+
+    def share_counting(self, rank: int, world_size: int) -> None:
+        self.index.rank, self.index.world_size = rank, world_size
 
     def origins_at(self, run: Run, partitions: Partitions, first: int, last: int) -> Index:
         files, rows = partitions.places(first, last)
@@ -311,9 +346,7 @@ class _OpenFiles:
         """Begins to read one file in the background, one chunk ahead."""
         run, decoder, number = self._run, self._source.decoder, self._order[place]
         file, (point, skip) = self._source.files[number], cursor
-        if point and point["size"] != file.size:
-            reason = f"the file had {point['size']} bytes when this state was saved"
-            raise DataError(f"{reason}, and now has {file.size}", file.path)
+        self._source.check_size(number, point)
         start = Position(point["offset"], point["row"], point["line"]) if point else None
         first = point.get("row", 0) + skip
         if skip >= _FAR and not decoder.skips and (marks := self._source.index.marks.get(number)):

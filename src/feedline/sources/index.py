@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.config import current_options
-from feedline.data.columns import Index
+from feedline.data.columns import Index, offsets_of
 from feedline.errors import DataError
 from feedline.formats.base import Format, Position
 from feedline.formats.marks import Marks, signature_of, stride_for
@@ -65,6 +66,20 @@ class FileMarks(NamedTuple):
         return self.offsets[mark] if self.offsets and mark < len(self.offsets) else None
 
 
+class Stretches(NamedTuple):
+    """The rows from each mark to the next, for all files. Rows are numbered through the files."""
+
+    file_rows: Index  # the first row of each file, and then the number of rows
+    rows: Index  # likewise, of each stretch
+    starts: Index  # The offsets of the two marks, which count bytes if the format is `Scanned`.
+    stops: Index
+    seekable: NDArray[np.bool_]  # false for the one stretch of a compressed file
+    row_bytes: float  # the mean in the files
+
+    def holding(self, rows: Index) -> Index:
+        return self.rows.searchsorted(rows, "right") - 1
+
+
 class RowIndex:
     """The marks of a reader's files. With `recover`, damaged records count as rows."""
 
@@ -72,6 +87,7 @@ class RowIndex:
         self._files, self._format, self._recover = files, format, recover
         self.marks: dict[int, FileMarks] = {}  # by file, as far as they are known
         self._partitions: dict[int, Partitions] = {}
+        self.rank, self.world_size = 0, 1  # among the processes that may build it at once
 
     @property
     def complete(self) -> bool:
@@ -101,36 +117,62 @@ class RowIndex:
             self._partitions[most] = Partitions(files, starts, stops - starts)
         return self._partitions[most]
 
+    @cached_property
+    def stretches(self) -> Stretches:
+        self._fill(map)
+        marks = [self.marks[number] for number in range(len(self._files))]
+        counts = np.array([len(own.rows) - 1 for own in marks])
+        file_rows, sizes = offsets_of([own.length for own in marks]), [f.size for f in self._files]
+        rows = np.concatenate([own.rows[:-1] for own in marks]) + file_rows[:-1].repeat(counts)
+        offsets = (own.offsets or [0] * (len(own.rows) - 1) for own in marks)
+        starts = np.fromiter(chain.from_iterable(offsets), np.int64)
+        stops = np.roll(starts, -1)
+        stops[counts.cumsum()[counts > 0] - 1] = np.array(sizes)[counts > 0]
+        seekable = np.repeat([bool(own.offsets) for own in marks], counts)
+        rows, row_bytes = np.append(rows, file_rows[-1]), sum(sizes) / max(file_rows.item(-1), 1)
+        return Stretches(file_rows, rows, starts, stops, seekable, row_bytes)
+
     def _fill(self, mapper: Mapper | None) -> None:
         """Without a mapper to build indexes, it stops at the first file that has none."""
-        missing = [number for number in range(len(self._files)) if number not in self.marks]
+        start = len(self._files) * self.rank // self.world_size
+        numbers = chain(range(start, len(self._files)), range(start))
+        missing = [number for number in numbers if number not in self.marks]
         if not isinstance(format := self._format, Scanned):
             files = (self._files[number] for number in missing)
             found = (mapper or map)(partial(_footer_marks, format, self._recover), files)
             self.marks.update(zip(missing, found))
             return
-        groups: dict[str, list[int]] = defaultdict(list)
-        for number in missing:
-            groups[index_location(self._files[number].location)].append(number)
         framing = format.framing() + " with damage" * self._recover
-        unknown: dict[int, _StoredIndex] = {}
-        for location, numbers in groups.items():
-            stored = _StoredIndex(self._files[numbers[0]].store, location)
-            for number in numbers:
-                if entry := stored.find(self._files[number], framing):
+        indexes: dict[str, _StoredIndex] = {}
+
+        def unindexed() -> Iterator[tuple[int, _StoredIndex]]:
+            for number in missing:
+                file = self._files[number]
+                if (location := index_location(file.location)) not in indexes:
+                    indexes[location] = _StoredIndex(file.store, location)
+                if entry := indexes[location].find(file, framing):
                     self.marks[number] = FileMarks.of(entry)
-                elif mapper is None:
-                    return
                 else:
-                    unknown[number] = stored
-        if mapper and unknown:
-            files = (self._files[number] for number in unknown)
+                    yield number, indexes[location]
+
+        pending, done = unindexed(), 0
+        if mapper is None:
+            next(pending, None)
+            return
+        # Each rank begins at its own share of the files. After every few it saves their entries,
+        # and sees the other ranks'. It saves ever less often, in case it is the only one at work.
+        share = len(self._files) // self.world_size
+        while some := list(
+            islice(pending, max(share, done) // 8 + 1 if self.world_size > 1 else None)
+        ):
+            files = (self._files[number] for number, _ in some)
             built = mapper(partial(_build, format, framing, self._recover), files)
-            for (number, stored), entry in zip(unknown.items(), built):
+            for (number, stored), entry in zip(some, built):
                 self.marks[number] = FileMarks.of(entry)
-                stored.added[_name(self._files[number])] = entry
-            for stored in dict.fromkeys(unknown.values()):
+                stored.current[_name(self._files[number])] = entry
+            for stored in dict.fromkeys(stored for _, stored in some):
                 stored.save()
+            done += len(some)
 
 
 def _thinned(rows: Index, least: int) -> Index:
@@ -172,7 +214,7 @@ class _StoredIndex:
         spare = os.path.join(cache, "feedline", f"{digest(os.fsencode(location))}.index.json")
         self._places = [(store, location), (Store(), spare)]
         self._known: list[dict[str, Entry]] = []
-        self.added: dict[str, Entry] = {}
+        self.current: dict[str, Entry] = {}  # the entries that were found or built
 
     def _documents(self) -> Iterator[dict[str, Entry]]:
         for number, place in enumerate(self._places):
@@ -183,13 +225,18 @@ class _StoredIndex:
     def find(self, file: File, framing: str) -> Entry | None:
         signature = signature_of(file, framing).items()
         entries: Iterable[Entry] = (known.get(_name(file), {}) for known in self._documents())
-        return next((entry for entry in entries if signature <= entry.items()), None)
+        if found := next((entry for entry in entries if signature <= entry.items()), None):
+            self.current[_name(file)] = found
+        return found
 
     def save(self) -> None:
+        """Merges with what is stored by now. If two processes save at once, one's new entries are
+        lost until it saves again, which can only cost work."""
+        self._known = []
         for place, known in zip(self._places, self._documents()):
             with suppress(OSError, NotImplementedError):
                 if not _is_marked_read_only(*place):
-                    save_index(*place, known | self.added)
+                    save_index(*place, known | self.current)
                     return
 
 

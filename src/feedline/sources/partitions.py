@@ -60,21 +60,21 @@ class Partitions:
         shifts = (self.starts[low:high] - self.bounds[low:high]).repeat(counts)
         return self.files[low:high].repeat(counts), np.arange(first, last) + shifts
 
-    def ranges(self, first: int, last: int) -> Iterator[RowRange]:
-        """The rows at positions [first, last). Partitions that adjoin come as one range."""
+    def between(self, first: int, last: int) -> Partitions:
+        """The rows at positions [first, last). Partitions that adjoin come as one."""
         low, high = self.bounds.searchsorted(first, "right") - 1, self.bounds.searchsorted(last)
-        pending = None
-        for step in range(low, high, 4096):
-            some = slice(step, min(step + 4096, high))
-            columns = self.files[some], self.starts[some], self.sizes[some], self.bounds[some]
-            for file, row, size, position in zip(*(column.tolist() for column in columns)):
-                start, stop = row + max(first - position, 0), row + min(last - position, size)
-                if pending and (pending.file, pending.stop) == (file, start):
-                    pending = RowRange(file, pending.start, stop)
-                elif start < stop:
-                    yield from [pending] if pending else ()
-                    pending = RowRange(file, start, stop)
-        yield from [pending] if pending else ()
+        bounds = np.minimum(np.maximum(self.bounds[low : high + 1], first), last)
+        used = (bounds[1:] > bounds[:-1]).nonzero()[0]
+        files, shifts = self.files[low + used], self.starts[low + used] - self.bounds[low + used]
+        apart = np.ones(len(used), bool)
+        apart[1:] = (files[1:] != files[:-1]) | (shifts[1:] != shifts[:-1])
+        bounds = np.concatenate([bounds[used[apart]], bounds[-1:]])
+        return Partitions(files[apart], bounds[:-1] + shifts[apart], bounds[1:] - bounds[:-1])
+
+    def ranges(self, first: int, last: int) -> Iterator[RowRange]:
+        own = self.between(first, last)
+        stops = own.starts + own.sizes
+        return map(RowRange, own.files.tolist(), own.starts.tolist(), stops.tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,17 @@ class PartitionedSource(Node):
         """The origins of those rows. A source that can tell without reading them overrides this."""
         blocks = self.read_positions(run, partitions, first, last)
         return np.concatenate([block.origins.stacked() for block in blocks])
+
+    def by_number(self) -> Node:
+        """A plan with this source's elements and cursors, in which rows can be dropped unread.
+
+        It is a cheap node that says which rows come, and a deferred step that reads them. Where
+        that would save nothing, it is the source itself. It never builds an index.
+        """
+        return self
+
+    def share_counting(self, rank: int, world_size: int) -> None:
+        """Says that other ranks may count the same rows at the same time, and save the counts."""
 
     def file_sizes(self) -> Sequence[int] | None:
         """The stored bytes of each file, or an estimate; None if the rows are in memory."""

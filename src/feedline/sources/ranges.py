@@ -1,111 +1,169 @@
-"""Reading ranges of rows from files, as ranks and the loader ask for them."""
+"""Reading ranges of rows from files, as ranks and the loader ask for them.
 
-from collections.abc import Iterable, Iterator
+A loader asks for thousands of short ranges. They are planned with NumPy, and many are read and
+decoded in one job, since a Python call for each would cost more than its rows do.
+"""
+
+import os
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from feedline import _native
 from feedline.config import Options
 from feedline.data.block import Block
-from feedline.data.columns import Numbers, expand_ranges, offsets_of
+from feedline.data.columns import Index, Numbers, expand_ranges, offsets_of
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.formats.base import Chunk, Layout, Position
 from feedline.formats.scanned import Scanned
+from feedline.plan.seeds import derive, mix
 from feedline.sources.decoding import Decoded, Decoder, Job
 from feedline.sources.index import RowIndex
-from feedline.sources.partitions import END, RowRange
+from feedline.sources.partitions import END, Partitions, RowRange
 from feedline.storage.listing import index_location
 from feedline.storage.locations import split_location
-from feedline.storage.store import read_joined
+from feedline.storage.store import Store
 
 
-class _Extent(NamedTuple):
-    """The bytes between the marks around a range of rows."""
-
-    rows: RowRange
-    start: int
-    stop: int
-    first_row: int
-    records: int  # in those bytes
-    layout: Layout
+def range_jobs(run: Run, decoder: Decoder, index: RowIndex, ranges: Partitions) -> Iterator[Job]:
+    """The jobs that give these rows in this order. Neighbours read the bytes they share once."""
+    if len(ranges):
+        known = run.shared.single(id(decoder), partial(_KnownFiles, decoder))
+        yield from _Extents(run, known, index, ranges).jobs()
 
 
-def range_jobs(
-    run: Run, decoder: Decoder, index: RowIndex, ranges: Iterable[RowRange]
-) -> Iterator[Job]:
-    """Short ranges are read and decoded together, as each call costs more than its rows do."""
-    group: list[_Extent] = []
-    size = 0
-    for rows in ranges:
-        extent = _extent(run.options, decoder, index, rows)
-        alike = extent and group and extent.layout.details == group[0].layout.details
-        if group and (not alike or size >= run.options.block_bytes):
-            yield partial(_read_together, run, decoder, index, group)
-            group, size = [], 0
-        if extent:
-            group.append(extent)
-            size += extent.stop - extent.start
-        else:
-            yield from decoder.jobs(run, _chunks(run.options, decoder, index, rows))
-    if group:
-        yield partial(_read_together, run, decoder, index, group)
+class _KnownFiles:
+    """What a run has worked out about each file from which it has read a short range."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self.bases = np.full(len(decoder.files), -1)  # the origin of each file's row 0
+        self.layouts: dict[int, Layout] = {}
+        self.local: dict[int, tuple[bytes, int, int]] = {}  # as the kernel takes a file
+
+    def learn(self, run: Run, format: Scanned, numbers: Index) -> None:
+        for number in set(numbers[self.bases[numbers] < 0].tolist()):
+            file = self.decoder.files[number]
+            self.layouts[number] = format.layout(file, run.options)
+            if type(file.store) is Store:
+                self.local[number] = os.fsencode(file.anchor), file.size, int(file.stamp)
+            self.bases[number] = run.origins.base(file.path, file.key)
+
+    def read(self, spans: list[tuple[int, int, int]]) -> memoryview:
+        """Bytes [start, stop) of each numbered file, end to end."""
+        local, files = self.local, self.decoder.files
+        ranges = [(*local[number], start, stop) for number, start, stop in spans if number in local]
+        if len(ranges) == len(spans) and (data := _native.read_ranges(ranges)) is not None:
+            return data.data
+        return memoryview(
+            b"".join([files[n].peek(stop - start, start) for n, start, stop in spans])
+        )
+
+    def close(self) -> None:
+        """The run calls this, but no file is open."""
 
 
-def _extent(options: Options, decoder: Decoder, index: RowIndex, rows: RowRange) -> _Extent | None:
-    """None unless the range is short, and in a plain stream of records."""
-    marks, file = index.marks.get(rows.file), decoder.files[rows.file]
-    if not (isinstance(decoder.format, Scanned) and marks and marks.offsets) or options.block_rows:
-        return None
-    low, high = marks.rows.searchsorted([rows.start + 1, min(rows.stop, marks.length)]).tolist()
-    start = marks.offsets[low - 1]
-    stop = marks.offsets[high] if high < len(marks.offsets) else file.size
-    if stop - start > options.block_bytes or rows.stop > marks.length:
-        return None
-    first = marks.rows.item(low - 1)
-    layout = decoder.format.layout(file, options)
-    return _Extent(rows, start, stop, first, marks.rows.item(high) - first, layout)
+class _Extents:
+    """An extent is the bytes between the marks around one range, or around several neighbours."""
+
+    def __init__(self, run: Run, known: _KnownFiles, index: RowIndex, ranges: Partitions) -> None:
+        self._run, self._known, self._decoder = run, known, known.decoder
+        self._index, self._ranges = index, ranges
+        stretches, files = index.stretches, ranges.files
+        firsts = stretches.file_rows[files] + ranges.starts
+        stops = firsts + ranges.sizes
+        low, high = stretches.holding(firsts), stretches.holding(stops - 1)
+        apart = np.ones(len(ranges) + 1, bool)
+        apart[1:-1] = (
+            (files[1:] != files[:-1]) | (firsts[1:] < stops[:-1]) | (low[1:] > high[:-1] + 1)
+        )
+        self._cuts = cuts = apart.nonzero()[0]  # Extent i holds the ranges [cuts[i], cuts[i + 1]).
+        low, high = low[cuts[:-1]], high[cuts[1:] - 1]
+        self._files = files[cuts[:-1]]
+        self._starts, self._stops = stretches.starts[low], stretches.stops[high]
+        self._seekable = stretches.seekable[low]
+        # Where each extent and each range begins, among the records of all extents end to end.
+        self._records = offsets_of(stretches.rows[high + 1] - stretches.rows[low])
+        shifts = self._records[:-1] - stretches.rows[low]
+        self._places = firsts + shifts.repeat(cuts[1:] - cuts[:-1])
+
+    def jobs(self) -> Iterator[Job]:
+        format, options, known = self._decoder.format, self._run.options, self._known
+        if not isinstance(format, Scanned) or options.block_rows:
+            yield from self._one_by_one(0, len(self._files))
+            return
+        sizes = self._stops - self._starts
+        short = self._seekable & (sizes <= options.block_bytes)
+        groups = np.where(short, (sizes.cumsum() - sizes) // options.block_bytes, -1)
+        cuts = (groups[1:] != groups[:-1]).nonzero()[0] + 1
+        for low, high in pairwise([0, *cuts.tolist(), len(groups)]):
+            if short[low]:
+                known.learn(self._run, format, self._files[low:high])
+                details = [known.layouts[n].details for n in self._files[low:high].tolist()]
+                if details.count(details[0]) == len(details):
+                    yield partial(self._read_together, format, low, high)
+                    continue
+            yield from self._one_by_one(low, high)
+
+    def _one_by_one(self, low: int, high: int) -> Iterator[Job]:
+        ranges, run, decoder = self._ranges, self._run, self._decoder
+        for first, last in pairwise(self._cuts[low : high + 1].tolist()):
+            starts, sizes = ranges.starts[first:last], ranges.sizes[first:last]
+            rows = RowRange(ranges.files.item(first), starts.item(0), int(starts[-1] + sizes[-1]))
+            wanted = expand_ranges(starts, offsets_of(sizes)) if len(starts) > 1 else None
+            yield from decoder.jobs(run, chunks_of(run.options, decoder, self._index, rows), wanted)
+
+    def _read_together(self, format: Scanned, low: int, high: int) -> Decoded:
+        """Anything amiss is left to a second reading, one by one, which knows each row's place."""
+        run, decoder, ranges = self._run, self._decoder, self._ranges
+        if (chunk := self._scanned(format, low, high)) is not None:
+            own = slice(self._cuts[low], self._cuts[high])
+            files, sizes = ranges.files[own], ranges.sizes[own]
+            offsets = offsets_of(sizes)
+            if offsets[-1] < len(chunk):
+                chunk = chunk.only(expand_ranges(self._places[own] - self._records[low], offsets))
+            columns, faults = format.decode(chunk)
+            if not faults:
+                if decoder.file_columns:
+                    columns = decoder.with_file_columns(columns, files.repeat(sizes))
+                origins = expand_ranges(ranges.starts[own] + self._known.bases[files], offsets)
+                block = Block(columns, Numbers(origins))
+                if run.keyed:
+                    block.keys = self._keys(
+                        files, sizes, expand_ranges(ranges.starts[own], offsets)
+                    )
+                return Decoded(decoder.finish(run, block))
+        return Decoded(None, rest=self._one_by_one(low, high))
+
+    def _scanned(self, format: Scanned, low: int, high: int) -> Chunk | None:
+        """The records of these extents, unless one is damaged or their number is wrong."""
+        files, starts, stops = self._files[low:high], self._starts[low:high], self._stops[low:high]
+        data = self._known.read(list(zip(files.tolist(), starts.tolist(), stops.tolist())))
+        layout, count = self._known.layouts[files[0]], self._records[high] - self._records[low]
+        scan = _native.Scan(True, False, END, getattr(self._run.options, format.limit))
+        begins, ends, damaged, *_ = format.scan(data, scan, layout.details)
+        if damaged or len(begins) != count:  # A file's last record may lack its separator.
+            parts = [bytes(data[a:b]) for a, b in pairwise(offsets_of(stops - starts).tolist())]
+            data = memoryview(format.joined(parts, layout.details))
+            begins, ends, damaged, *_ = format.scan(data, scan, layout.details)
+        if damaged or len(begins) != count:
+            return None
+        return Chunk(self._decoder.files[files[0]], Position(), layout, data, begins, ends)
+
+    def _keys(self, files: Index, sizes: Index, rows: Index) -> Any:
+        """`Run.row_keys` for all ranges at once."""
+        numbers, places = np.unique(files, return_inverse=True)
+        seeds = [derive("row", self._decoder.files[n].key, self._run.salt) for n in numbers]
+        return mix((np.array(seeds, np.uint64) - np.uint64(1))[places].repeat(sizes), rows + 1)
 
 
-def _read_together(run: Run, decoder: Decoder, index: RowIndex, group: list[_Extent]) -> Decoded:
-    """Anything amiss is left to a second reading, range by range, which knows each row's place."""
-    format, files = decoder.format, [decoder.files[extent.rows.file] for extent in group]
-    assert isinstance(format, Scanned)
-    layout, before = group[0].layout, offsets_of([extent.records for extent in group])
-    data = read_joined([(file, extent.start, extent.stop) for file, extent in zip(files, group)])
-    scan = _native.Scan(True, False, END, getattr(run.options, format.limit))
-    starts, ends, damaged, *_ = format.scan(data, scan, layout.details)
-    if damaged or len(starts) != before[-1]:  # A file's last record may lack its separator.
-        bounds = pairwise(offsets_of([extent.stop - extent.start for extent in group]).tolist())
-        data = memoryview(format.joined([bytes(data[a:b]) for a, b in bounds], layout.details))
-        starts, ends, damaged, *_ = format.scan(data, scan, layout.details)
-
-    if not damaged and len(starts) == before[-1]:
-        firsts, stops = np.array([extent.rows[1:] for extent in group]).T
-        offsets = offsets_of(stops - firsts)
-        chunk = Chunk(files[0], Position(), layout, data, starts, ends)
-        if offsets[-1] < len(chunk):
-            skipped = firsts - [extent.first_row for extent in group]
-            chunk = chunk.only(expand_ranges(before[:-1] + skipped, offsets))
-        columns, faults = format.decode(chunk)
-        if not faults:
-            if decoder.file_columns:
-                numbers = np.repeat([extent.rows.file for extent in group], stops - firsts)
-                columns = decoder.with_file_columns(columns, numbers)
-            bases = [run.origins.base(file.path, file.key) for file in files]
-            block = Block(columns, Numbers(expand_ranges(firsts + bases, offsets)))
-            if run.keyed:
-                spans = zip(files, firsts.tolist(), (stops - firsts).tolist())
-                block.keys = np.concatenate([run.row_keys(f.key, a, n) for f, a, n in spans])
-            return Decoded(decoder.finish(run, block))
-    chunks = (c for extent in group for c in _chunks(run.options, decoder, index, extent.rows))
-    return Decoded(None, rest=filter(len, chunks))
-
-
-def _chunks(options: Options, decoder: Decoder, index: RowIndex, rows: RowRange) -> Iterator[Chunk]:
+def chunks_of(
+    options: Options, decoder: Decoder, index: RowIndex, rows: RowRange
+) -> Iterator[Chunk]:
     file, marks, format = decoder.files[rows.file], index.marks.get(rows.file), decoder.format
     start, stop = (
         (marks.start_for(rows.start), marks.stop_for(rows.stop)) if marks else (None, None)
