@@ -129,6 +129,11 @@ def several(row):
     return fl.from_tensors(in_either_order(row)).repeat(int(row["n"]) % 3 + 1)
 
 
+def by_number(source):
+    source.partitions()
+    return source.by_number()
+
+
 def as_bytes(texts):
     return [list(text.encode()) for text in texts]
 
@@ -158,6 +163,9 @@ CASES = {
     "ListFiles shuffled": lambda d: fl.list_files(d.files() / "cat/*", shuffle=True),
     "ReadFiles": Data.csv,
     "ReadFiles skipping": lambda d: d.csv(on_error="skip"),
+    "FileRowNumbers": lambda d: wrapped(lambda source: by_number(source).input, d.csv()),
+    "ReadRows": lambda d: wrapped(by_number, d.csv()),
+    "CachedRows": lambda d: wrapped(lambda cache: cache.as_source(), d.rows.cache()),
     "Ranges": lambda d: wrapped(Ranges, d.rows, [RowRange(0, 3, 9)]),
     "WindowRows": Data.window_rows,
     "Fetch files": Data.loose_files,

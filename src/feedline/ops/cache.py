@@ -5,23 +5,14 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from feedline.data.block import Block, discard
-from feedline.data.columns import Numbers
+from feedline.data.columns import Index, offsets_of
 from feedline.data.cursor import START, Cursor, Point
 from feedline.data.feed import Compactor
-from feedline.data.lists import leaf_of, with_leaf
-from feedline.data.origins import ROW_BITS, ROW_MASK
 from feedline.engine.run import Run
 from feedline.plan.node import Node, Unary, tuning
-from feedline.plan.seeds import mix
-
-
-class StoredPass(NamedTuple):
-    sources: Sequence[tuple[str, str]]  # the name and identity that each source number stands for
-    lengths: Sequence[int]  # of the blocks
-    fetch: Callable[[int], Block]
+from feedline.sources.cached import CachedRows, StoredPass, gathered, value_bytes, with_pass_keys
+from feedline.sources.partitions import PartitionedSource
 
 
 class Recording(NamedTuple):
@@ -53,7 +44,14 @@ class MemoryStore:
         compactor = Compactor()
         yield Recording(lambda b: blocks.append(compactor.admit(b.copy())), run.on_inner_plan)
         lengths = list(map(len, blocks))
-        self._kept = StoredPass(run.origins.sources(), lengths, lambda n: blocks[n].copy())
+        bounds, size = offsets_of(lengths), sum(map(value_bytes, blocks))
+
+        def take(rows: Index) -> Block:
+            numbers = bounds.searchsorted(rows, "right") - 1
+            return gathered(numbers, rows - bounds[numbers], lambda n, own: blocks[n].take(own))
+
+        sources = run.origins.sources()
+        self._kept = StoredPass(sources, lengths, size, lambda n: blocks[n].copy(), take)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +73,10 @@ class Cache(Unary):
     def output_count(self, counts: Sequence[int]) -> int:
         return counts[0]
 
+    def as_source(self) -> PartitionedSource:
+        """The same elements from a source with partitions. Counting those fills the cache."""
+        return CachedRows(self, self.store.stored)
+
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         position, cursor = point.get("position", 0), point.get("input", START)
         if stored := self.store.stored():
@@ -82,9 +84,7 @@ class Cache(Unary):
         else:
             blocks = self._computed(run, position, cursor)
         for block in blocks:
-            keys = mix(block.keys, run.salt) if run.keyed and block.keys is not None else None
-            rows = Block(block.data, block.origins, keys=keys)
-            yield rows.at(position=position, input=block.cursor)
+            yield with_pass_keys(run, block).at(position=position, input=block.cursor)
             position += len(block)
 
     def _computed(self, run: Run, position: int, cursor: Cursor) -> Iterator[Block]:
@@ -99,15 +99,7 @@ class Cache(Unary):
 
 
 def _replayed(run: Run, stored: StoredPass, position: int) -> Iterator[Block]:
-    bases = np.array([run.origins.base(*source) for source in stored.sources], np.int64)
-    ends = np.cumsum([0, *stored.lengths])
-    first = int(ends.searchsorted(position, "right")) - 1
-
-    def fetch(number: int) -> Block:
-        block = stored.fetch(number)
-        old = leaf_of(block.origins).stacked()
-        origins = with_leaf(block.origins, Numbers(bases[old >> ROW_BITS] | old & ROW_MASK))
-        return Block(block.data, origins, block.cursor, block.keys)
-
-    blocks = run.map(fetch, range(first, len(stored.lengths)), ramp=True)
-    return discard(blocks, position - int(ends[first]))
+    first = int(stored.bounds.searchsorted(position, "right")) - 1
+    numbers = range(first, len(stored.lengths))
+    blocks = run.map(lambda n: stored.renumbered(run, stored.fetch(n)), numbers, ramp=True)
+    return discard(blocks, position - stored.bounds.item(first))

@@ -1,31 +1,44 @@
-"""The file cache: TFRecord framing around blocks, then a manifest, then the manifest's offset."""
+"""The file cache. It is a file of TFRecord records, so each has a checksum.
+
+Each block is a record with its cursor, and then its pages. After the blocks come a table of those
+records, a JSON manifest, and the manifest's offset.
+"""
 
 import json
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from feedline import _native
 from feedline.data.block import Block
-from feedline.data.columns import Array, JsonValues, Numbers, Strings
+from feedline.data.columns import Index, offsets_of
 from feedline.data.cursor import Json, from_json, to_json
-from feedline.data.lists import Lists
+from feedline.data.structure import leaves
 from feedline.engine.run import Run
 from feedline.errors import DataError
-from feedline.ops.cache import Recording, StoredPass
+from feedline.ops.cache import Recording
+from feedline.ops.cache_pages import from_pages, to_pages
 from feedline.plan.digest import digest, plan_digest
 from feedline.plan.node import Node
+from feedline.sources.cached import (
+    ENOUGH_PARTITIONS,
+    PARTITION_BYTES,
+    StoredPass,
+    gathered,
+    value_bytes,
+)
 from feedline.storage.commit import remove_dead_drafts, replacing
 from feedline.storage.listing import Path, find_files
 from feedline.storage.locations import store_for
 from feedline.storage.store import File, StorageOptions
 
-FORMAT, VERSION = "feedline.cache", 3
+FORMAT, VERSION = "feedline.cache", 4
 _TAIL = len(_native.frame_record(bytes(8)))
+_PAGES_IN_A_PARTITION = 8  # Reading a partition wastes about one page.
+_LEAST_PAGE_BYTES = 256  # for each field, below which a pass over the whole cache gets slower
 
 
 class FileStore:
@@ -50,23 +63,23 @@ class FileStore:
         try:
             end = file.size - _TAIL
             start = int.from_bytes(_record(file, end, file.size))
-            manifest = json.loads(bytes(_record(file, start, end)))
+            manifest = json.loads(_record(file, start, end))
         except DataError:
             return None  # Cut short by a copy, say; it will be written again.
         if not self._header().items() <= manifest.items():
             return None
         if any(_listing_digest(entry) != saved for entry, saved in manifest["listings"].items()):
             return None
-        self._digest, ends = manifest["plan"], manifest["ends"]
-        return StoredPass(
-            manifest["sources"],
-            manifest["lengths"],
-            lambda n: _load(_record(file, *ends[n : n + 2])),
-        )
+        self._digest, reader = manifest["plan"], _Reader(file, manifest, start)
+        sources, lengths, size = manifest["sources"], manifest["lengths"], manifest["size"]
+        return StoredPass(sources, lengths, size, reader.block, reader.take)
 
     @contextmanager
     def recording(self, run: Run) -> Iterator[Recording]:
         header, ends, lengths = self._header(), [0], list[int]()
+        layouts: dict[str, int] = {}  # the number of each distinct one
+        layout_numbers, size = list[int](), 0
+        table = [np.zeros((0, 2), np.int64)]  # the rows and the bytes of each record
         listings: dict[str, str | None] = {}
 
         def on_inner_plan(plan: Node) -> None:
@@ -78,17 +91,29 @@ class FileStore:
                 run.on_inner_plan(plan)
 
         def add(block: Block) -> None:
-            output.write(record := _native.frame_record(_dump(block)))
-            ends.append(ends[-1] + len(record))
+            nonlocal size
+            size += value_bytes(block)
+            layout, pages = to_pages(block, cuts := _page_cuts(block, size))
+            cursor = json.dumps(to_json(block.cursor)).encode()
+            records = list(map(_native.frame_record, [cursor, *pages]))
+            output.write(written := b"".join(records))
+            table.append(np.column_stack([np.diff(cuts, prepend=0), list(map(len, records))]))
+            layout_numbers.append(layouts.setdefault(json.dumps(layout), len(layouts)))
+            ends.append(ends[-1] + len(written))
             lengths.append(len(block))
 
         remove_dead_drafts(self._store, self._location)
         with replacing(self._store, self._location) as output:
             yield Recording(add, on_inner_plan)
             contents = {"sources": run.origins.sources(), "ends": ends, "lengths": lengths}
-            manifest = header | contents | {"listings": listings}
+            contents |= {
+                "layouts": list(map(json.loads, layouts)),
+                "layout numbers": layout_numbers,
+            }
+            manifest = header | contents | {"size": size, "listings": listings}
+            output.write(record := _native.frame_record(np.concatenate(table).tobytes()))
             output.write(_native.frame_record(json.dumps(manifest).encode()))
-            output.write(_native.frame_record(ends[-1].to_bytes(8)))
+            output.write(_native.frame_record((ends[-1] + len(record)).to_bytes(8)))
         self._digest = header["plan"]
 
 
@@ -101,74 +126,64 @@ def _listing_digest(entry: str) -> str | None:
     return digest(ascii([file.provenance() for file in files]).encode())
 
 
-def _record(file: File, start: int, stop: int) -> memoryview:
-    data = file.peek(max(stop - start, 1), start)
-    starts, ends, damaged, *_ = _native.scan_records(data, _native.Scan(True, False, 1, len(data)))
+def _page_cuts(block: Block, cached_bytes: int) -> Index:
+    """Pages grow with the cache, as the partitions of `CachedRows` do."""
+    partition = min(cached_bytes // ENOUGH_PARTITIONS, PARTITION_BYTES)
+    page = max(partition // _PAGES_IN_A_PARTITION, _LEAST_PAGE_BYTES * len(leaves(block.data)), 1)
+    count = min(-(-value_bytes(block) // page), len(block))
+    return np.arange(count + 1) * len(block) // count
+
+
+class _Reader:
+    """Reads blocks or rows from a complete file, on any number of threads."""
+
+    def __init__(self, file: File, manifest: dict[str, Json], manifest_offset: int) -> None:
+        self._file, self._ends, self._manifest_offset = file, manifest["ends"], manifest_offset
+        self._layouts, self._layout_numbers = (
+            manifest["layouts"],
+            np.array(manifest["layout numbers"]),
+        )
+        self._block_rows = offsets_of(manifest["lengths"])
+
+    def block(self, number: int) -> Block:
+        data, starts, ends = _records(self._file, [self._ends[number : number + 2]])
+        layout, (first, last) = self._layout_numbers[number], self._block_rows[number : number + 2]
+        block = from_pages(self._layouts[layout], data, starts[1:], int(last - first))
+        block.cursor = from_json(json.loads(data[starts[0] : ends[0]]))
+        return block
+
+    def take(self, rows: Index) -> Block:
+        blocks = self._block_rows.searchsorted(rows, "right") - 1
+        return gathered(self._layout_numbers[blocks], rows, self._take_alike)
+
+    @cached_property
+    def _table(self) -> tuple[Index, Index]:
+        """The first row and the offset of each record."""
+        table = _record(self._file, self._ends[-1], self._manifest_offset)
+        rows, sizes = np.frombuffer(table, np.int64).reshape(-1, 2).T
+        return offsets_of(rows), offsets_of(sizes)
+
+    def _take_alike(self, layout: int, rows: Index) -> Block:
+        firsts, offsets = self._table
+        pages, places = np.unique(firsts.searchsorted(rows, "right") - 1, return_inverse=True)
+        apart = pages[1:] != pages[:-1] + 1
+        starts, stops = pages[np.append(True, apart)], pages[np.append(apart, True)] + 1
+        data, begins, _ = _records(self._file, np.c_[offsets[starts], offsets[stops]].tolist())
+        before = offsets_of(firsts[pages + 1] - firsts[pages])
+        block = from_pages(self._layouts[layout], data, begins, before.item(-1))
+        return block.take(rows + (before[:-1] - firsts[pages])[places])
+
+
+def _records(file: File, spans: list[list[int]]) -> tuple[bytes, Index, Index]:
+    """The bytes of some spans end to end, and the bounds of the payloads in them."""
+    data = b"".join([file.peek(max(stop - start, 1), start) for start, stop in spans])
+    scan = _native.Scan(True, False, len(data) + 1, len(data))
+    starts, ends, damaged, *_ = _native.scan_records(data, scan)
     if damaged or not len(starts):
         raise DataError("the cache is damaged; delete it, and it will be written again", file.path)
-    return memoryview(data)[starts[0] : ends[0]]
+    return data, starts, ends
 
 
-def _dump(block: Block) -> bytes:
-    """The length of a JSON layout, that layout, and then the bytes of the arrays that it lists."""
-    arrays: list[Array] = []
-
-    def kept(array: Array | None) -> int | None:
-        if array is None:
-            return None
-        arrays.append(array)
-        return len(arrays) - 1
-
-    def describe(nest: Any) -> Json:
-        if isinstance(nest, Numbers):
-            return ["numbers", kept(nest.values), kept(nest.valid), nest.as_float]
-        if isinstance(nest, Lists):
-            return ["lists", kept(nest.offsets), describe(nest.child), nest.ragged]
-        if isinstance(nest, Strings):
-            parts: list[Array | None] = [*nest.rebased(), nest.presence()]
-            return [
-                "json" if isinstance(nest, JsonValues) else "strings",
-                *map(kept, parts),
-                nest.is_text,
-            ]
-        if type(nest) is tuple:
-            return ["tuple", *map(describe, nest)]
-        if isinstance(nest, dict) and all(isinstance(key, str | int) for key in nest):
-            return ["dict", *([key, describe(part)] for key, part in nest.items())]
-        raise TypeError("a disk cache holds plain tuples, and dicts with str or int keys")
-
-    layout = [
-        describe(block.data),
-        describe(block.origins),
-        to_json(block.cursor),
-        kept(block.keys),
-        [[array.dtype.str, array.shape] for array in arrays],
-    ]
-    head = json.dumps(layout).encode()
-    return b"".join([len(head).to_bytes(8), head, *(a.ravel().view(np.uint8).data for a in arrays)])
-
-
-def _load(payload: memoryview) -> Block:
-    start = 8 + int.from_bytes(payload[:8])
-    data, origins, cursor, keys, listed = json.loads(bytes(payload[8:start]))
-    arrays: dict[int | None, Any] = {}
-    for number, (dtype, shape) in enumerate(listed):
-        stored = np.frombuffer(payload, dtype, math.prod(shape), start)
-        arrays[number] = stored.reshape(shape).copy()  # aligned, and the user's to change
-        start += stored.nbytes
-
-    def build(kind: str, *parts: Any) -> Any:
-        if kind == "numbers":
-            return Numbers(arrays[parts[0]], arrays.get(parts[1]), parts[2])
-        if kind == "lists":
-            return Lists(arrays[parts[0]], build(*parts[1]), parts[2])
-        if kind in ("strings", "json"):
-            text, offsets, present = (arrays[part] for part in parts[:3])
-            valid = None if present.all() else present.ravel()
-            column = JsonValues if kind == "json" else Strings
-            return column(text, offsets, parts[3], len(present), present.shape[1:], valid)
-        if kind == "tuple":
-            return tuple(build(*part) for part in parts)
-        return {key: build(*part) for key, part in parts}
-
-    return Block(build(*data), build(*origins), from_json(cursor), arrays.get(keys))
+def _record(file: File, start: int, stop: int) -> bytes:
+    data, starts, ends = _records(file, [[start, stop]])
+    return data[starts[0] : ends[0]]
