@@ -15,7 +15,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from feedline.errors import warn
 from feedline.plan.node import plan_in
-from feedline.sharing.loader import Loader
+from feedline.sharing.loader import Loader, core_of
 from feedline.versions import require
 
 __all__ = ["Trainer"]
@@ -53,10 +53,10 @@ class Trainer(transformers.Trainer):
         return self._checked(self._loader)
 
     def _checked(self, loader: Loader) -> Loader:
-        if loader._to != "torch":
+        if core_of(loader).to != "torch":
             raise ValueError("the Trainer takes tensors; write fl.Loader(batches, to='torch')")
         sharers = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
-        if (found := loader._ranks[1]) != (wanted := self.args.world_size // sharers):
+        if (found := core_of(loader).ranks[1]) != (wanted := self.args.world_size // sharers):
             raise ValueError(
                 f"the Trainer has {wanted} data-parallel ranks, and the loader {found}; give "
                 "fl.Loader the data-parallel rank= and world_size="
@@ -64,22 +64,22 @@ class Trainer(transformers.Trainer):
         return loader
 
     def get_total_train_batch_size(self, args: Any) -> int:
-        if self._loader and (size := self._loader._global.batch_size):
+        if self._loader and (size := core_of(self._loader).global_plan.batch_size):
             return int(size * args.gradient_accumulation_steps)
         return int(super().get_total_train_batch_size(args))
 
     def num_examples(self, dataloader: Any) -> int:
         if isinstance(dataloader, Loader):
-            return len(dataloader) * (dataloader._global.batch_size or 1)
+            return len(dataloader) * (core_of(dataloader).global_plan.batch_size or 1)
         return int(super().num_examples(dataloader))
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         """Where epochs differ in length, the scheduler gets the sum of their own lengths."""
         if not (loader := self._loader):
             return super().set_initial_training_values(args, dataloader)
-        loader._rewind()
+        core_of(loader).rewind()
         epochs, *others, max_steps = super().set_initial_training_values(args, loader)
-        if not loader._global.length_is_fixed:
+        if not core_of(loader).global_plan.length_is_fixed:
             if args.max_steps > 0:
                 epochs = sys.maxsize
             else:
@@ -88,7 +88,7 @@ class Trainer(transformers.Trainer):
         return epochs, *others, max_steps
 
     def _updates_in(self, epoch: int) -> int:
-        batches: int = self.train_dataset._length(epoch)
+        batches = core_of(self.train_dataset).length(epoch)
         return math.ceil(batches / int(self.args.gradient_accumulation_steps))
 
     def _init_training_state(
@@ -100,7 +100,7 @@ class Trainer(transformers.Trainer):
             return start  # type: ignore[no-any-return]
         if (file := Path(checkpoint, _STATE_FILE)).exists() and not self.args.ignore_data_skip:
             loader.load_state_dict(json.loads(file.read_text()))
-            if loader.step == loader._length(loader.epoch):
+            if loader.step == core_of(loader).length(loader.epoch):
                 loader.set_epoch(loader.epoch + 1)
         else:
             loader.set_epoch(start[0])
@@ -113,8 +113,8 @@ class Trainer(transformers.Trainer):
         return super().get_resumed_dataloader(dataloader, num_batches)
 
     def _run_epoch(self, *, epoch: int, **settings: Any) -> None:
-        if (loader := self._loader) and not loader._is_endless:
-            settings["steps_in_epoch"] = loader._length(epoch)
+        if (loader := self._loader) and not core_of(loader).endless:
+            settings["steps_in_epoch"] = core_of(loader).length(epoch)
             settings["num_update_steps_per_epoch"] = self._updates_in(epoch)
         super()._run_epoch(epoch=epoch, **settings)
 
@@ -140,7 +140,7 @@ class Trainer(transformers.Trainer):
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if isinstance(test_dataset, Loader):
-            return self._checked(test_dataset)._with_every_row()
+            return core_of(self._checked(test_dataset)).loader_with(remainder="keep")
         _refuse_dataset(test_dataset)
         return super().get_test_dataloader(test_dataset)
 

@@ -110,3 +110,12 @@ def test_to_torch(data, tmp_path, saving, wrap):
     expected = fit(wrap(batches().to_torch()), max_epochs=3).seen
     assert len({tuple(batch) for batch in expected[::3]}) == 3
     check_resuming(lambda: wrap(batches().to_torch()), tmp_path, saving, expected, max_epochs=3)
+
+
+def test_a_share_advances_when_lightning_cuts_its_epochs_short(tmp_path):
+    def share():
+        return fl.from_tensor_slices({"id": list(range(100))}).shuffle().distribute(0, 1).batch(4)
+
+    expected = [b["id"].tolist() for e in range(3) for b, _ in zip(share().iterator(e), range(2))]
+    limits = {"max_epochs": 3, "limit_train_batches": 2}
+    check_resuming(lambda: share().to_torch(), tmp_path, EACH_STEP, expected, **limits)

@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import threading
 from itertools import islice
 from pathlib import Path
 
@@ -210,15 +211,29 @@ def test_the_datasets_state_refuses_workers():
         batches.dataset.state_dict()
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_look_at_a_ranks_share_warns_unless_the_epoch_is_named(workers):
-    batches = loader(fl.range(200).shuffle().distribute(0, 2).batch(2), workers)
-    next(iter(batches))
-    batches.dataset.set_epoch(0)
-    list(batches)
-    next(iter(batches))
-    with pytest.raises(fl.FeedlineWarning, match="a look at the first elements"):
-        list(batches.dataset)
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_a_ranks_share_advances_after_more_than_a_look(workers, persistent):
+    share = fl.range(200).shuffle().distribute(0, 2).batch(2)
+    batches = loader(share, workers, persistent_workers=persistent)
+    for epoch, steps in (0, 1), (0, 8), (0, None), (1, 1), (1, 20), (2, None):
+        assert lists(islice(batches, steps)) == elements(share, epoch)[:steps]
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_short_share_advances_only_after_its_last_step(device):
+    share = fl.range(12).shuffle().distribute(0, 2).batch(2)
+    dataset = share.to_torch(device=device)
+    for epoch, steps in (0, 2), (0, 3), (1, 3), (2, 1), (2, 3):
+        assert lists(islice(dataset, steps)) == elements(share, epoch)[:steps]
+
+
+def test_a_persistent_worker_frees_the_threads_of_abandoned_passes():
+    def threads(_):
+        return sum(thread.name.startswith("feedline-prefetch") for thread in threading.enumerate())
+
+    dataset = fl.range(10**7).shuffle(100).batch(10).prefetch().map(threads)
+    batches = loader(dataset, 1, persistent_workers=True, worker_init_fn=lambda _: gc.disable())
+    assert min([next(iter(batches)) for _ in range(8)][4:]) <= 2
 
 
 def test_a_share_made_before_the_ranks_started_is_refused(monkeypatch):

@@ -6,7 +6,6 @@ import signal
 import sys
 import tracemalloc
 import weakref
-from itertools import islice
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -144,19 +143,6 @@ def test_distribute_follows_list_files_and_refusals_name_the_step(save, tmp_path
     ]:
         with pytest.raises(ValueError, match=message):
             dataset.distribute(0, 2)
-
-
-@pytest.mark.parametrize(
-    "look",
-    [lambda ds: next(iter(ds)), lambda ds: list(ds.take(2)), lambda ds: (it := iter(ds), next(it))],
-)
-def test_a_pass_after_a_look_at_a_distributed_dataset_warns(look):
-    dataset = fl.range(1000).shuffle(50).distribute(0, 2).batch(10)
-    next(dataset.iterator(epoch=0)), list(dataset), list(islice(dataset, 20)), list(dataset)
-    _kept = look(dataset)
-    with pytest.warns(fl.FeedlineWarning, match=r"this pass is epoch 4.*iterator\(epoch="):
-        list(dataset)
-    assert len(list(dataset)) == 50
 
 
 def test_zipping_two_equal_shuffles_warns():

@@ -24,6 +24,7 @@ class Ahead:
     ) -> None:
         self._elements, self._count, self._send, self._receive = elements, count, send, receive
         self._pending: deque[tuple[Cursor, Any]] = deque()  # each with the position before it
+        self._look, elements._look = elements._look, None  # Only what the user gets counts.
 
     def __iter__(self) -> Self:
         return self
@@ -41,8 +42,16 @@ class Ahead:
                     raise
                 break
         if not self._pending:
+            if self._look:
+                self._look.end()
             raise StopIteration
-        return self._receive(self._pending.popleft()[1])
+        element = self._receive(self._pending.popleft()[1])
+        if self._look and not self._look.is_over:
+            self._look.count(self)
+        return element
+
+    def _is_exhausted(self) -> bool:
+        return not self._pending and self._elements._is_exhausted()
 
     @property
     def _position(self) -> Cursor:
@@ -54,12 +63,9 @@ class Ahead:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self._elements.load_state_dict(state_dict)
         self._pending.clear()
+        self._look = None
 
     def close(self) -> None:
         self._elements._seek(self._position)
         self._elements.close()
         self._pending.clear()
-
-    def __del__(self) -> None:
-        if self._pending:  # The inner iterator may yet be asked how far the user got.
-            self._elements._seek(self._position, wait=False)

@@ -7,13 +7,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from feedline.data.cursor import START, Cursor
 from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, map_named
 from feedline.engine.count import count
+from feedline.engine.epochs import A_LOOK, next_epochs
 from feedline.engine.iterator import DatasetIterator
-from feedline.engine.peeking import A_LOOK
 from feedline.plan.node import INFINITE, Node, counters_of
+from feedline.sharing.place import Keeper, Pass, Place
 
 
 @dataclass
@@ -22,37 +22,39 @@ class _Epochs:
 
     plan: Node
     length: int
-    epoch: int
-    cursor: Cursor = START
+    start: Place
 
     def one_pass(self) -> Generator[Nest, None, None]:
-        epoch, cursor, given = self.epoch, self.cursor, 0
+        """Keras abandons passes without closing them, so each has a keeper of its own."""
+        keeper, given = Keeper(self.start), 0
         while True:
-            before = given
-            with DatasetIterator(self.plan, epoch) as batches:
-                batches._seek(cursor)
+            before, next_epoch = given, Place(keeper.start.epoch + 1)
+            with Pass(keeper, self._open) as batches:
                 for batch in batches:
                     given += 1
                     if given == self.length:  # Keras will not ask again.
-                        cursor = batches._position
-                        ended = next(batches, None) is None
-                        self._go_on_from(*((epoch + 1, START) if ended else (epoch, cursor)))
+                        here = keeper.place()
+                        self._go_on_from(next_epoch if next(batches, None) is None else here)
                         yield batch
                         return
                     if given == A_LOOK + 1:  # Keras looks at a few, and then starts again.
-                        self._go_on_from(epoch + 1, START)
+                        self._go_on_from(next_epoch)
                     yield batch
             if given == before:
                 raise ValueError(
-                    f"epoch {epoch} has no batches; from_generator needs a function that "
-                    "starts again each time it is called"
+                    f"epoch {next_epoch.epoch - 1} has no batches; from_generator needs a function "
+                    "that starts again each time it is called"
                 )
-            epoch, cursor = epoch + 1, START
 
-    def _go_on_from(self, epoch: int, cursor: Cursor) -> None:
-        self.epoch, self.cursor = epoch, cursor
+    def _open(self, place: Place) -> DatasetIterator:
+        batches = DatasetIterator(self.plan, place.epoch)
+        batches._seek(place.cursor)
+        return batches
+
+    def _go_on_from(self, place: Place) -> None:
+        self.start = place
         for counter in counters_of(self.plan):  # So another `to_keras()` reshuffles too.
-            counter.next = max(counter.next, epoch)
+            counter.next = max(counter.next, place.epoch)
 
 
 class KerasDataset(keras.utils.PyDataset):
@@ -103,8 +105,8 @@ def _array(name: str, value: Any) -> Any:
 
 
 def to_keras(plan: Node) -> Any:
-    epoch = max((counter.next for counter in counters_of(plan)), default=0)
-    epochs = _Epochs(plan, INFINITE if plan.endless else count(plan, epoch), epoch)
+    epoch = max(next_epochs(plan), default=0)
+    epochs = _Epochs(plan, INFINITE if plan.endless else count(plan, epoch), Place(epoch))
     if not epochs.length:
         raise ValueError("this dataset has no batches")
     if keras.backend.backend() != "tensorflow":

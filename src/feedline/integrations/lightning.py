@@ -19,7 +19,7 @@ from typing import Any
 
 import optree
 
-from feedline.sharing.loader import Loader
+from feedline.sharing.loader import Loader, core_of
 from feedline.sharing.ranks import gather
 from feedline.versions import require
 
@@ -78,17 +78,14 @@ class _Hooks:
             return
         loop = trainer.fit_loop
         if self._trained:
-            self._leads = [
-                0 if isinstance(source, Loader) else source._next_epoch - 1 - self._epoch
-                for source in _sources(trainer)
-            ]
+            self._leads = [_lead(source, self._epoch) for source in _sources(trainer)]
         progress = {"epoch": self._epoch, "trained": self._trained, "leads": list(self._leads)}
         checkpoint["feedline"] = {"version": 1, **progress}
         states = checkpoint["loops"]["fit_loop"]["state_dict"].get("combined_loader")
         unused = len(getattr(loop._data_fetcher, "batches", ()))
         for number, iterable in enumerate(_stateful(trainer)):
             if iterable is _source_of(iterable):
-                own = iterable._state(unused)
+                own = _state_before(iterable, unused)
                 states[number] = own if self._failing else gather(own)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
@@ -167,13 +164,15 @@ class _Hooks:
             if not isinstance(source, Loader):
                 if self._resumed:  # Otherwise `to_torch()` counts its passes as it always does.
                     self._set_epoch(number, source)
-            elif source._is_endless and source.step:
+                elif trained and source.latest_epoch == source.next_epoch:
+                    source.set_epoch(source.next_epoch + 1)  # The epoch was no longer than a look.
+            elif _is_endless(source) and source.step:
                 if trained:  # `limit_train_batches` ended the epoch, and the stream goes on.
-                    source._move_to(source._place)
+                    core_of(source).keeper.seek(source.step)
             else:
                 _take_over(trainer, source)
                 self._set_epoch(number, source)
-                changed |= not source._global.length_is_fixed
+                changed |= not core_of(source).global_plan.length_is_fixed
         if changed:
             _set_up_again(trainer)
 
@@ -189,7 +188,7 @@ class _Hooks:
         loop = trainer._active_loop
         for loader in (loaders := _loaders(loop)):
             _take_over(trainer, loader)
-            loader._rewind()
+            core_of(loader).rewind()
         if loaders and loop._data_fetcher.length is not None:
             loop._data_fetcher.length = len(loop._combined_loader)
 
@@ -226,16 +225,31 @@ def _stateful(trainer: Any) -> list[Any]:
 
 
 def _is_endless(iterable: Any) -> bool:
-    return isinstance(iterable, Loader) and iterable._is_endless
+    return isinstance(iterable, Loader) and core_of(iterable).endless
+
+
+def _lead(source: Any, epoch: int) -> int:
+    if isinstance(source, Loader):
+        return 0
+    return (
+        int(source.next_epoch - 1 if source.latest_epoch is None else source.latest_epoch) - epoch
+    )
+
+
+def _state_before(source: Any, unused: int) -> Any:
+    if isinstance(source, Loader):
+        return core_of(source).state(unused)
+    return source.state_before(unused)
 
 
 def _take_over(trainer: Any, source: Any) -> bool:
     """Gives a loader the strategy's data-parallel rank. Returns whether it had another."""
     if not isinstance(source, Loader):
         return False
-    before, sampling = source._ranks, trainer.distributed_sampler_kwargs or {}
-    source._trainer_ranks = sampling.get("rank", 0), sampling.get("num_replicas", 1)
-    return source._ranks != before
+    core = core_of(source)
+    before, sampling = core.ranks, trainer.distributed_sampler_kwargs or {}
+    core.trainer_ranks = sampling.get("rank", 0), sampling.get("num_replicas", 1)
+    return core.ranks != before
 
 
 def _set_up_again(trainer: Any) -> None:

@@ -23,7 +23,7 @@ class TensorIterator(DatasetIterator):
         return converted_rows(block, lambda name: torch.from_numpy)
 
 
-def on_device(elements: TensorIterator, device: Any, pin_memory: bool = False) -> Ahead:
+def on_device(elements: DatasetIterator, device: Any, pin_memory: bool = False) -> Ahead:
     transfer = Transfer(device, pin_memory)
     return Ahead(elements, 1, transfer.send, transfer.receive)
 

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import weakref
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import cloudpickle
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from feedline.config import Options, current_options, using
-from feedline.data.block import Block
-from feedline.data.cursor import START, Cursor
-from feedline.engine import peeking
+from feedline.data.cursor import START
+from feedline.engine.epochs import A_LOOK, Look, set_next_epochs
 from feedline.engine.iterator import DatasetIterator
-from feedline.engine.peeking import A_LOOK
-from feedline.errors import warn, whole
+from feedline.engine.skipped import Skipped
+from feedline.errors import whole
 from feedline.integrations import accelerate
+from feedline.integrations.device_prefetch import Ahead
 from feedline.integrations.shared_epoch import shared_epoch_of
 from feedline.integrations.tensors import TensorIterator, on_device
 from feedline.integrations.workers import share_of
 from feedline.plan.node import EpochCounter, Node, counters_of
+from feedline.sharing.place import Keeper, Pass, Place
 from feedline.sharing.ranks import rank_and_world
 from feedline.state import format
 from feedline.state.ranks import shares_in
@@ -30,11 +32,7 @@ _ONLY_WORKERS_KNOW = (
     "a DataLoader's workers each have a position of their own; use the state of torchdata's "
     "StatefulDataLoader, or fl.Loader(batches, to='torch', workers=n)"
 )
-
-
-class _Place(NamedTuple):
-    epochs: list[int]  # one for each random node
-    cursor: Cursor
+_PREFETCH_FACTOR = 2  # the elements that a DataLoader, by default, has each worker make ahead
 
 
 class TorchDataset(IterableDataset):
@@ -47,30 +45,29 @@ class TorchDataset(IterableDataset):
         self._worker_passes = 0  # A persistent worker keeps its seed; this tells its passes apart.
         self._spawner_options: Options | None = None
         self._made_alone = rank_and_world()[1] == 1 if shares_in(plan) else False
-        self._restored: _Place | None = None  # where the next pass begins
-        self._named = False  # whether `set_epoch` or a state has chosen that pass's epoch
-        self._latest: weakref.ref[_Pass] | None = None
-        self._left_at: _Place | None = None  # where the latest pass was when it was dropped
+        # A new keeper takes over at each pass, as earlier passes may still be running.
+        self._keeper = Keeper()
+        self._chosen: Place | None = None  # by `set_epoch` or a state, for the next pass
+        self._restored_epochs: list[int] | None = None  # In a state, each random node has its own.
 
     def __iter__(self) -> Iterator[Any]:
         self._check_share()
         if worker := get_worker_info():
             return self._worker_pass(worker)
-        self._warn_of_a_look(in_worker=False)
-        epoch = self._shared_epoch.take(self._least_epoch)
-        elements = _Pass(self._plan, epoch, self)
-        if self._named:
-            elements.chosen, self._named = (epoch, self._restored), False
-        if self._restored:
-            elements._epochs = self._restored.epochs
-            elements._seek(self._restored.cursor)
-        self._restored = self._left_at = None
-        self._latest = elements.handle
-        if self._device is None and not self._pin_memory:
-            return elements
-        ahead = on_device(elements, self._device, self._pin_memory)
-        elements.outermost = weakref.ref(ahead)
-        return ahead
+        start = Place(self.next_epoch)
+        if self._chosen and self._chosen.epoch == start.epoch:
+            start = self._chosen
+        else:
+            self._chosen = self._restored_epochs = None
+        self._begin_at(start.epoch, latest=start.epoch)
+        elements = _Pass(self, self._plan, start)
+        if self._ranks_must_agree:
+            elements.look(A_LOOK)
+        elif self._chosen:  # Lightning calls `iter` just to see that it works.
+            elements.look(0)
+        else:
+            self._use_up(start.epoch)
+        return elements
 
     def _worker_pass(self, worker: Any) -> _Pass:
         if self._device is not None or self._pin_memory:
@@ -78,18 +75,20 @@ class TorchDataset(IterableDataset):
                 "a DataLoader's workers cannot pin memory or use a device; call to_torch() "
                 "without arguments, and pass pin_memory=True to the DataLoader"
             )
-        if self._restored and self._restored.cursor != START:
+        if self._chosen and self._chosen.cursor != START and self._chosen.epoch >= self.next_epoch:
             raise ValueError(_ONLY_WORKERS_KNOW)
-        if not worker.id:  # A worker may be killed, so a pass is a look until it proves longer.
-            self._warn_of_a_look(in_worker=True)
+        self._chosen = self._restored_epochs = None
         # A persistent worker's counters are out of date after its first pass.
         least = 0 if self._worker_passes else self._least_epoch
         self._worker_passes += 1
         key = f"{worker.seed - worker.id} {worker.num_workers} {self._worker_passes}"
-        epoch = self._shared_epoch.join(least, key, worker.id)
+        epoch = self._shared_epoch.join(least, key, worker.id, use_up=not self._ranks_must_agree)
         with using(self._spawner_options or current_options()):
-            elements = _Pass(share_of(self._plan, worker.id, worker.num_workers), epoch, self)
-        elements.look_left = 0 if worker.id else A_LOOK + 1
+            elements = _Pass(
+                self, share_of(self._plan, worker.id, worker.num_workers), Place(epoch)
+            )
+        if self._ranks_must_agree:
+            elements.look(math.ceil((A_LOOK - worker.id) / worker.num_workers) + _PREFETCH_FACTOR)
         return elements
 
     def set_epoch(self, epoch: int) -> None:
@@ -98,17 +97,17 @@ class TorchDataset(IterableDataset):
         if callers := accelerate.calling_methods():
             accelerate.refuse_second_sharding(self._plan)
         if "__iter__" in callers:  # Each new loader of Accelerate's counts from 0 by itself.
-            epoch = max(epoch, self._next_epoch)
-        if self._restored and max(self._restored.epochs, default=epoch) != epoch:
-            self._restored = None
+            epoch = max(epoch, self.next_epoch)
+        if not (self._chosen and self._chosen.epoch == epoch):
+            self._chosen, self._restored_epochs = Place(epoch), None
+        self._keeper = Keeper(self._chosen)
         self._begin_at(epoch)
-        self._named = True
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last element handed out, or the next epoch's start."""
         if get_worker_info():
             return {}  # StatefulDataLoader also saves the worker's iterator, which has it all.
-        return self._state(unused=0)
+        return self.state_before(unused=0)
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Makes the next pass begin at a saved position. It also takes all ranks' states."""
@@ -121,36 +120,46 @@ class TorchDataset(IterableDataset):
                 state_dict = state_dict[shares[0].rank]
         with DatasetIterator(self._plan, 0) as elements:
             elements.load_state_dict(state_dict)
-            self._restored = _Place(elements._epochs, elements._position)
-            self._begin_at(elements.epoch)
-        self._named = True
+        self._chosen = Place(elements.epoch, 0, elements._position)
+        self._restored_epochs = elements._epochs
+        self._keeper = Keeper(self._chosen)
+        self._begin_at(elements.epoch)
 
-    def _state(self, unused: int) -> dict[str, Any]:
-        """The state before the last `unused` elements, which a trainer has fetched ahead."""
-        if self._shared_epoch.workers_read:
+    def state_before(self, unused: int) -> dict[str, Any]:
+        """For trainers: the state before the last `unused` elements, which they fetched ahead."""
+        if self._shared_epoch.read()["workers_read"]:
             raise ValueError(_ONLY_WORKERS_KNOW)
-        latest = self._latest and self._latest()
-        place = self._restored or (latest.place(unused) if latest else self._left_at)
-        epochs = [self._next_epoch] * len(counters_of(self._plan))
-        return format.save(self._plan, *place or (epochs, START))
+        place = self._keeper.place(unused)
+        if place.cursor == START and not self._keeper.under_way:
+            place = Place(self.next_epoch)
+        epochs = self._restored_epochs or []
+        if max(epochs, default=None) != place.epoch:
+            epochs = [place.epoch] * len(counters_of(self._plan))
+        return format.save(self._plan, epochs, place.cursor)
+
+    @property
+    def next_epoch(self) -> int:
+        """For trainers: the epoch of the next pass, in this process or in workers."""
+        return max(self._least_epoch, int(self._shared_epoch.read()["next"]))
+
+    @property
+    def latest_epoch(self) -> int | None:
+        """For trainers: the epoch of the latest pass. None if another has been named since."""
+        return self._shared_epoch.read()["latest"]  # type: ignore[no-any-return]
 
     @property
     def _least_epoch(self) -> int:
         return max(counter.next for counter in self._counters)
 
-    @property
-    def _next_epoch(self) -> int:
-        return max(self._least_epoch, self._shared_epoch.peek())
+    def _begin_at(self, epoch: int, latest: int | None = None) -> None:
+        set_next_epochs(self._counters, [epoch] * len(self._counters))
+        self._shared_epoch.set_next(epoch, latest)
 
-    def _set_counters(self, epoch: int) -> None:
-        for counter in self._counters:
-            counter.next = epoch
-
-    def _begin_at(self, epoch: int) -> None:
-        self._set_counters(epoch)
-        self._shared_epoch.set_next(epoch, in_worker=get_worker_info() is not None)
-        peeking.forget(self._counters)
-        self._latest = self._left_at = None
+    def _use_up(self, epoch: int, _exhausted: bool = False) -> None:
+        self._shared_epoch.use_up(epoch)
+        if self._least_epoch == epoch:
+            set_next_epochs(self._counters, [epoch + 1] * len(self._counters))
+            self._chosen = None
 
     def _check_share(self) -> None:
         alone = self._made_alone and all(share.world_size == 1 for share in shares_in(self._plan))
@@ -162,19 +171,11 @@ class TorchDataset(IterableDataset):
 
     @property
     def _ranks_must_agree(self) -> bool:
-        return self._plan.reshuffles and any(s.world_size > 1 for s in shares_in(self._plan))
-
-    def _warn_of_a_look(self, in_worker: bool) -> None:
-        """For a look through a DataLoader's workers. `peeking` sees those in this process."""
-        if self._ranks_must_agree and self._shared_epoch.swap_looked(in_worker, in_worker):
-            warn(
-                "a look at the first elements used up an epoch; unless every rank looked, they "
-                "now disagree and rows are missed. Call set_epoch for each pass, or use fl.Loader"
-            )
+        return self._plan.has("shares_among_ranks")
 
     def __getstate__(self) -> bytes:
         """Spawned workers get the plan by cloudpickle, which can send lambdas."""
-        changes = {"_spawner_options": current_options(), "_latest": None}
+        changes = {"_spawner_options": current_options()}
         return bytes(cloudpickle.dumps(vars(self) | changes))
 
     def __setstate__(self, state: bytes) -> None:
@@ -188,65 +189,46 @@ class SizedTorchDataset(TorchDataset):
         return self._plan.cardinality()
 
 
-class _Pass(TensorIterator):
-    """It tells its dataset where it was dropped, and which epoch it was restored to."""
+class _Pass(Pass):
+    """A pass with an iterator's state, which StatefulDataLoader saves and restores."""
 
-    _end: Cursor | None = None
-    look_left = 0  # in the first worker: the elements until this pass is more than a look
-    chosen: tuple[int, _Place | None] | None = None  # the user's choice, until an element is read
+    def __init__(self, dataset: TorchDataset, plan: Node, start: Place) -> None:
+        elements = TensorIterator(plan, start.epoch)
+        elements._epochs = dataset._restored_epochs or elements._epochs
+        elements._seek(start.cursor)
+        self._dataset, self._elements = dataset, elements
+        self._delivered: DatasetIterator | Ahead = elements
+        if dataset._device is not None or dataset._pin_memory:
+            self._delivered = on_device(elements, dataset._device, dataset._pin_memory)
+        self._begin(start)
 
-    def __init__(self, plan: Node, epoch: int, dataset: TorchDataset) -> None:
-        self._dataset, self.handle = dataset, weakref.ref(self)
-        self.outermost: weakref.ref[Any] = self.handle  # the iterator that the user holds
-        super().__init__(plan, epoch)
-        dataset._set_counters(epoch)
-        self._pass = peeking.begin(plan, self._counters, self)
-        dataset._set_counters(epoch + 1)
+    def _begin(self, start: Place) -> None:
+        delivered = self._delivered
+        self._dataset._keeper = Keeper(start)
+        super().__init__(self._dataset._keeper, lambda _: delivered)
+        self._look.end()  # Unless `look` is called, the pass uses up its epoch as it begins.
 
-    def _next_block(self) -> Any:
-        self.chosen = None
-        try:
-            return super()._next_block()
-        except StopIteration:
-            self._end_look()
-            if self._pass and self._pass.ended and self._end is None:
-                self._end = self._position
-            raise
+    def look(self, length: int) -> None:
+        """Has the pass use up its epoch only once it is longer than that."""
+        self._look = Look(partial(self._dataset._use_up, self._start.epoch), length)
 
-    def _elements(self, block: Block) -> Iterator[Any]:
-        elements = super()._elements(block)
-        return map(self._counted_down, elements) if self.look_left else elements
+    @property
+    def epoch(self) -> int:
+        return self._elements.epoch
 
-    def _counted_down(self, element: Any) -> Any:
-        if self.look_left == 1:
-            self._end_look()
-        self.look_left = max(self.look_left - 1, 0)
-        return element
+    @property
+    def skipped(self) -> Skipped:
+        return self._elements.skipped
 
-    def _end_look(self) -> None:
-        if self.look_left and self._dataset._ranks_must_agree:
-            self._dataset._shared_epoch.swap_looked(False, in_worker=True)
-        self.look_left = 0
+    def state_dict(self) -> dict[str, Any]:
+        return self._delivered.state_dict()
 
-    def place(self, unused: int = 0) -> _Place | None:
-        """None at the end of the epoch."""
-        cursor = (self.outermost() or self)._position.advanced(-unused)
-        return None if cursor == self._end else _Place(self._epochs, cursor)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any] | Any) -> None:
-        super().load_state_dict(state_dict)
-        latest, self._end, self.chosen = self._dataset._latest, None, None
-        self._dataset._begin_at(self.epoch + 1)
-        self._dataset._latest = latest
-
-    def __del__(self) -> None:
-        self._seek(self._position, wait=False)
-        if self._dataset._latest is self.handle and self.chosen:
-            # Lightning calls `iter` just to see that it works, which must not use up the choice.
-            epoch, self._dataset._restored = self.chosen
-            self._dataset.set_epoch(epoch)
-        elif self._dataset._latest is self.handle:
-            self._dataset._left_at = self.place()
+    def load_state_dict(self, state_dict: Any) -> None:
+        self._delivered.load_state_dict(state_dict)
+        self._dataset._chosen, self._dataset._restored_epochs = None, self._elements._epochs
+        self._dataset._begin_at(self.epoch + 1, latest=self.epoch)
+        self._batches = None
+        self._begin(Place(self.epoch, 0, self._delivered._position))
 
 
 def to_torch(plan: Node, device: Any, pin_memory: bool) -> TorchDataset:

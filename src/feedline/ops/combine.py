@@ -12,7 +12,7 @@ from feedline.data.values import OneType
 from feedline.engine.run import Run
 from feedline.errors import warn
 from feedline.ops.shuffle import Shuffle
-from feedline.plan.node import INFINITE, UNKNOWN, Nary, Node, total
+from feedline.plan.node import INFINITE, UNKNOWN, EpochCounter, Nary, Node, total
 
 
 class Concatenate(Nary):
@@ -68,6 +68,18 @@ class Zip(Nary):
     stops_early = can_seek = True
 
     layout: Nest  # the structure of an element, with the inputs' numbers as leaves
+
+    @property
+    def paired_counters(self) -> list[list[EpochCounter]]:
+        """Steps that draw alike in several inputs keep rows paired only if their epochs agree."""
+        alike: dict[tuple[str, int | None], list[tuple[int, EpochCounter]]] = {}
+        for number, source in enumerate(self.datasets):
+            for node in source.walk():
+                if counter := getattr(node, "counter", None):
+                    draw = node.kind, getattr(node, "seed", None)
+                    alike.setdefault(draw, []).append((number, counter))
+        shared = (found for found in alike.values() if len(dict(found)) > 1)
+        return [[counter for _, counter in found] for found in shared]
 
     def never_ends(self, endless: Sequence[bool]) -> bool:
         return all(endless)

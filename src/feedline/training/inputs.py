@@ -2,8 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from copy import copy
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from textwrap import shorten
@@ -19,7 +18,8 @@ from feedline.errors import excerpt, printable, warn
 from feedline.ops.fields import WithOrigin
 from feedline.plan.node import INFINITE, Node, plan_of
 from feedline.plan.rewrite import chain
-from feedline.sharing.loader import Loader
+from feedline.sharing.loader import Loader, core_of
+from feedline.sharing.place import Place
 from feedline.sharing.ranks import rank_and_world
 from feedline.state.ranks import shares_in
 from feedline.training.ranks import Ranks
@@ -73,12 +73,14 @@ class LoaderInput(DatasetInput):
     """It works on a copy that gives arrays, as the Estimator keeps the place and converts them."""
 
     def __init__(self, loader: Loader) -> None:
-        super().__init__(loader._dataset_plan)
-        self._loader = copy(loader)
-        self._loader._to = self._loader._device = None
+        core = core_of(loader)
+        super().__init__(core.dataset_plan)
+        # Training takes whole batches by default, so that a run resumes on any number of ranks.
+        self._loader = core.loader_with(to=None, device=None, remainder=core.remainder or "drop")
+        self._core = core_of(self._loader)
 
     def _check_ranks(self, ranks: Ranks) -> None:
-        if (own := self._loader._ranks) != (ranks.rank, ranks.size):
+        if (own := self._core.ranks) != (ranks.rank, ranks.size):
             raise ValueError(
                 f"the loader is rank {own[0]} of {own[1]}, and the model rank {ranks.rank} of "
                 f"{ranks.size}; leave out rank= and world_size=, and {_MEET}"
@@ -86,7 +88,7 @@ class LoaderInput(DatasetInput):
 
     def check_training(self, ranks: Ranks) -> None:
         self._check_ranks(ranks)
-        if ranks.size > 1 and self._loader._global.keep_remainder:
+        if ranks.size > 1 and self._core.global_plan.keep_remainder:
             raise ValueError(
                 "a rank could get a batch with no rows, so train with remainder='drop'"
             )
@@ -96,14 +98,13 @@ class LoaderInput(DatasetInput):
         return self.for_prediction(), True
 
     def for_prediction(self) -> Node:
-        batches = Dataset(self._loader._with_every_row()._plan())
+        batches = Dataset(core_of(self._core.loader_with(remainder="keep")).plan())
         return plan_of(batches.filter(lambda *parts: count_rows(parts) > 0))
 
     @contextmanager
     def epoch(self, number: int) -> Iterator[Iterator[Nest]]:
-        self._loader._rewind()
-        self._loader.set_epoch(number)
-        with closing(iter(self._loader)) as batches:
+        self._core.keeper.move_to(Place(number))
+        with iter(self._loader) as batches:
             yield batches
 
     def state(self) -> dict[str, Any]:
