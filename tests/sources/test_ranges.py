@@ -115,6 +115,7 @@ def test_rows_by_number_are_the_plain_rows(kind, cycle, block, options, tmp_path
         for size in 1, 90:
             own = [row for n, row in enumerate(plain) if n // size % 3 == 1]
             assert read(Turns(source, size, 1, 3)) == own
+            assert read(optimize(Turns(plan, size, 1, 3))) == own
 
 
 @pytest.mark.parametrize("kind", KINDS)

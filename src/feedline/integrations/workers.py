@@ -33,7 +33,7 @@ class Turns(Positional):
         """Reads only its own turns, where the source can give its rows by number."""
         source = self.input
         if isinstance(source, PartitionedSource):
-            numbers, fetching = peel(source.by_number())
+            numbers, fetching = peel(source.by_number(gap=self.size * (self.workers - 1)))
             if fetching:
                 return run.open(chain(numbers, [self, *fetching]), Cursor(point))
         return super().read(run, point)

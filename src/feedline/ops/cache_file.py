@@ -92,8 +92,8 @@ class FileStore:
 
         def add(block: Block) -> None:
             nonlocal size
-            size += value_bytes(block)
-            layout, pages = to_pages(block, cuts := _page_cuts(block, size))
+            size += (own := value_bytes(block))
+            layout, pages = to_pages(block, cuts := _page_cuts(block, own, size))
             cursor = json.dumps(to_json(block.cursor)).encode()
             records = list(map(_native.frame_record, [cursor, *pages]))
             output.write(written := b"".join(records))
@@ -126,11 +126,11 @@ def _listing_digest(entry: str) -> str | None:
     return digest(ascii([file.provenance() for file in files]).encode())
 
 
-def _page_cuts(block: Block, cached_bytes: int) -> Index:
+def _page_cuts(block: Block, block_bytes: int, cached_bytes: int) -> Index:
     """Pages grow with the cache, as the partitions of `CachedRows` do."""
     partition = min(cached_bytes // ENOUGH_PARTITIONS, PARTITION_BYTES)
     page = max(partition // _PAGES_IN_A_PARTITION, _LEAST_PAGE_BYTES * len(leaves(block.data)), 1)
-    count = min(-(-value_bytes(block) // page), len(block))
+    count = min(-(-block_bytes // page), len(block))
     return np.arange(count + 1) * len(block) // count
 
 

@@ -111,15 +111,18 @@ class ReadRows(RowWise):
             numbers = np.concatenate([block.data.values for block in window])
             asked = Feed(iter(window))
             for rows in self._rows(run, numbers):
-                given = Feed(iter([rows]))
-                for block, own in ((b, given.read(len(b))) for b in asked.pieces(len(rows))):
-                    assert own
-                    yield block.with_data(own.data)
+                start = 0
+                for block in asked.pieces(len(rows)):  # These have the cursors.
+                    yield block.with_data(rows.slice(start, start + len(block)).data)
+                    start += len(block)
             size = min(4 * size, _LONGEST_WINDOW)
 
     def _rows(self, run: Run, numbers: Index) -> Iterator[Block]:
         """The rows with these numbers. Those that are read before their turn are held until it."""
         stretches = self.source.index.stretches
+        if self.source.cycle == 1 and (np.diff(numbers) < 1).sum() < len(self.source.files):
+            yield from self._in_order(run, numbers)
+            return
         per_block = run.options.rows_per_block(stretches.row_bytes)
         distinct, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
         files = stretches.file_rows.searchsorted(distinct, "right") - 1
@@ -133,10 +136,16 @@ class ReadRows(RowWise):
         turns = stretches.rows[stretches.holding(distinct)] // -(-per_block // self.source.cycle)
         begins = np.append(True, ~same_file | (turns[1:] != turns[:-1]))
         order = np.argsort(firsts[begins][begins.cumsum() - 1], kind="stable")
-        files, rows = files[order], (distinct - stretches.file_rows[files])[order]
-        ranges = Partitions(files, rows, np.ones_like(rows))
-        blocks = self.source.read_positions(run, ranges, 0, len(rows))
+        blocks = self._in_order(run, distinct[order])
         yield from self._in_turn(run, blocks, numbers, np.argsort(order, kind="stable")[places])
+
+    def _in_order(self, run: Run, numbers: Index) -> Iterator[Block]:
+        file_rows = self.source.index.stretches.file_rows
+        files = file_rows.searchsorted(numbers, "right") - 1
+        begins = np.append(True, (np.diff(numbers) != 1) | (files[1:] != files[:-1])).nonzero()[0]
+        files, sizes = files[begins], np.diff(begins, append=len(numbers))
+        ranges = Partitions(files, numbers[begins] - file_rows[files], sizes)
+        return self.source.read_positions(run, ranges, 0, len(numbers))
 
     def _in_turn(
         self, run: Run, blocks: Iterator[Block], numbers: Index, places: Index

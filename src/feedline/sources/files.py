@@ -38,7 +38,6 @@ from feedline.storage.store import File
 
 _FAR = 1000  # rows, from which a seek is cheaper than decoding them
 _INFLATED_AHEAD = 16  # chunks of a compressed file whose turn has not come
-_LARGE_GROUP = 16_384  # rows, from which every rank would need some of every row group
 _MOST_HELD = 128 * MIB  # of interleaved files' stretches, when reading by number
 
 
@@ -194,15 +193,15 @@ class ReadFiles(FileSource):
             reason = f"the file had {point['size']} bytes when this state was saved"
             raise DataError(f"{reason}, and now has {file.size}", file.path)
 
-    def by_number(self) -> Node:
+    def by_number(self, gap: int = 16_384) -> Node:
         if self.decoder.skips or not self.index.look_up():
             return self
         stretches = self.index.stretches
         longest = np.diff(stretches.rows).max(initial=0)
         if not (longest and stretches.seekable.all()):
             return self
-        if longest > _LARGE_GROUP and not isinstance(self.format, Scanned):
-            return self
+        if longest * self.cycle > gap and not isinstance(self.format, Scanned):
+            return self  # Every row group would be decoded whole.
         if (self.cycle - 1) * longest * stretches.row_bytes > _MOST_HELD:
             return self
         return ReadRows(FileRowNumbers(self), self)

@@ -108,11 +108,14 @@ class PartitionedSource(Node):
         blocks = self.read_positions(run, partitions, first, last)
         return np.concatenate([block.origins.stacked() for block in blocks])
 
-    def by_number(self) -> Node:
+    def by_number(self, gap: int = 16_384) -> Node:
         """A plan with this source's elements and cursors, in which rows can be dropped unread.
 
         It is a cheap node that says which rows come, and a deferred step that reads them. Where
         that would save nothing, it is the source itself. It never builds an index.
+
+        Args:
+            gap: About how many consecutive rows the caller drops between those that it keeps.
         """
         return self
 
