@@ -31,7 +31,8 @@ class WriterMethods(DatasetBase):
         """Writes epoch 0 as an Example for each row, batched or not, and returns the shards' paths.
 
         Row i goes to shard `i % shards`, so `read_tfrecord(prefix, cycle_length=shards)` gives the
-        original order. Shards get their names only once all are complete.
+        original order. Shards get their names only once all are complete. After `distribute`, each
+        rank needs a prefix of its own: a second rank that writes to the same one is refused.
 
         Args:
             prefix: `out/train` gives `out/train-00000-of-00020.tfrecord` and so on. With one shard,

@@ -14,7 +14,6 @@ from feedline.config import KIB, MIB
 from feedline.data.block import Block, join
 from feedline.data.columns import Column
 from feedline.data.structure import Nest, leaves, map_leaves, named_columns
-from feedline.engine.executor import OrderedMap
 from feedline.engine.run import Run
 from feedline.errors import name_list, one_of, whole
 from feedline.formats.marks import Marks
@@ -22,8 +21,10 @@ from feedline.plan.node import Node
 from feedline.sources.index import save_index
 from feedline.storage.commit import Commit
 from feedline.storage.listing import Path, index_location
-from feedline.storage.locations import split_location
+from feedline.storage.locations import split_location, store_for
+from feedline.storage.names import COMPRESSIONS
 from feedline.storage.store import StorageOptions
+from feedline.writing.claims import claiming
 from feedline.writing.encoder import Columns, Encoder, Sink, WriteMemory
 
 _WRITE_BYTES = 512 * KIB  # for one shard at a time, so that Python takes little of the time
@@ -55,7 +56,12 @@ class Writer:
         """Writes a plan of single rows, and returns the shards' paths."""
         if plan.endless:
             raise ValueError("this dataset is endless; write it before repeat(), or use take(n)")
-        with self.commit() as commit, ExitStack() as cleanup:
+        store, output = store_for(self.prefix, self.storage_options)
+        extension = self.encoder.extension
+        for ending in [*(extension + f".{suffix}" for suffix in COMPRESSIONS), extension]:
+            output = output.removesuffix(ending)
+        claim = claiming(plan, store, output + extension)
+        with claim, self.commit() as commit, ExitStack() as cleanup:
             outputs = []
             for draft in commit.drafts:
                 outputs.append(commit.store.create(draft))
@@ -91,7 +97,8 @@ class Writer:
             list(run.map(lambda sink: sink.flush(memory), sinks, size_of=lambda _: 0))
         # Syncing waits on the disk and not on a core, so it has threads of its own.
         with run.own_threads(_SYNCS_AT_ONCE, "sync") as syncing:
-            list(OrderedMap(syncing, lambda sink: sink.finish(), sinks, 2 * _SYNCS_AT_ONCE))
+            finish, ahead = operator.methodcaller("finish"), 2 * _SYNCS_AT_ONCE
+            list(run.map(finish, sinks, ahead, executor=syncing, size_of=lambda _: 0))
 
     def index(self, commit: Commit, marks: Sequence[Marks | None]) -> None:
         with suppress(OSError):  # The data is complete, and readers can build an index themselves.

@@ -19,7 +19,8 @@ from feedline.sources.token_files import TYPE_CODES, index_of, token_type
 from feedline.storage.commit import Commit
 from feedline.storage.listing import Path
 from feedline.storage.locations import split_location, store_for
-from feedline.storage.store import StorageOptions
+from feedline.storage.store import StorageOptions, Store
+from feedline.writing.claims import claiming
 
 _NO_PLACE = {
     "labels": "labels, so a model would also learn the prompts; write_parquet keeps them, and "
@@ -43,7 +44,8 @@ class TokenWriter:
 
     def write(self, plan: Node) -> list[str]:
         dtype, rows = self.type_for(plan), Rows(plan)
-        with Run.start(rows) as run:
+        store, stem = self._stem()
+        with claiming(plan, store, f"{stem}.bin"), Run.start(rows) as run:
             return self.commit(dtype, documents_in(dtype, run, run.execute(rows)))
 
     def type_for(self, plan: Node) -> np.dtype[Any]:
@@ -58,11 +60,15 @@ class TokenWriter:
         one_of("dtype", name, *TYPE_CODES)
         return np.dtype(name).newbyteorder("<")
 
-    def commit(self, dtype: np.dtype[Any], pieces: Iterable[Documents]) -> list[str]:
+    def _stem(self) -> tuple[Store, str]:
         store, location = store_for(self.prefix, self.storage_options)
         stem = location.removesuffix(".bin").removesuffix(".idx")
         if not split_location(stem)[1]:
             raise ValueError(f"the prefix must end in a name, as in {store.display(stem)}train")
+        return store, stem
+
+    def commit(self, dtype: np.dtype[Any], pieces: Iterable[Documents]) -> list[str]:
+        store, stem = self._stem()
         # The index gets its name first, since a `.bin` alone could be taken for a bare file.
         locations = [f"{stem}.idx", f"{stem}.bin"]
         old = [location for location in reversed(locations) if store.find(location)]
