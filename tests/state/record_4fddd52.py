@@ -177,7 +177,8 @@ def store(name, recorded):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", fl.FeedlineWarning)
-    shutil.rmtree(FOLDER, ignore_errors=True)
+    for folder in "files", "models":
+        shutil.rmtree(FOLDER / folder, ignore_errors=True)
     write_library_files(FOLDER / "files")
     with tempfile.TemporaryDirectory() as scratch:
         pipelines.FILES = pipelines.lay_out(Path(scratch) / "files")

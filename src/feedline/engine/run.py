@@ -25,6 +25,7 @@ from feedline.engine.skipped import Skipped
 from feedline.plan.node import EpochCounter, Node
 from feedline.plan.rewrite import optimize
 from feedline.plan.seeds import derive, keys_at
+from feedline.state.upgrade import NUMBERED_SEEDS, without_numbered_seeds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -101,6 +102,7 @@ class Run:
     observer: Observer | None = None
     path: tuple[int, ...] = ()  # the passes of `repeat` and inputs of `interleave` around this one
     salt: int = 0  # makes the keys of those passes differ
+    numbered_seeds: bool = False  # see `upgrade.with_numbered_seeds`
     parent: int | None = None  # the origin of the element that this dataset was made from
     stream: int = 0  # A loader runs a plan once for each of its `streams`, on a share of the rows.
     streams: int = 1
@@ -134,6 +136,10 @@ class Run:
 
     def execute(self, plan: Node, cursor: Cursor = START) -> Blocks:
         """The output of a whole plan, which is optimised first."""
+        if NUMBERED_SEEDS in cursor.point:
+            run = replace(self, numbered_seeds=True)
+            blocks = run.execute(plan, without_numbered_seeds(cursor))
+            return self.settle(block.at(0, **{NUMBERED_SEEDS: block.cursor}) for block in blocks)
         plan = optimize(plan)
         columns = max(node.columns for node in plan.walk())
         if columns <= _FEW_COLUMNS:

@@ -81,7 +81,8 @@ class _Datasets:
         self._types = OneType()
 
     def _elements(self, cursor: Cursor) -> Feed:
-        return Feed(self._run.deliverable(self._run.open(self._node.input, cursor)), cursor)
+        run = replace(self._run, keyed=True)  # Only an element's dataset tells if keys are needed.
+        return Feed(run.deliverable(run.open(self._node.input, cursor)), cursor)
 
     @property
     def position(self) -> Point:
@@ -134,6 +135,14 @@ class _Datasets:
             self._run.on_inner_plan(plan)
         return plan
 
+    def _salt(self, element: Block, number: int) -> int:
+        """The keys of a dataset's rows follow from its element's key, which no shuffle changes."""
+        run = self._run
+        if run.numbered_seeds:
+            return derive("element", run.salt, number, *([run.stream] if run.stream else ()))
+        assert element.keys is not None
+        return derive("element", int(element.keys[0]))
+
     def _blocks(self, element: Block, plan: Node, number: int, cursor: Cursor) -> Iterator[Block]:
         run = self._inner
         inner = replace(
@@ -143,7 +152,7 @@ class _Datasets:
             keyed=run.keyed or plan.has("needs_keys"),
             observer=None,
             path=(*run.path, number),
-            salt=derive("element", run.salt, number, *([run.stream] if run.stream else ())),
+            salt=self._salt(element, number),
             parent=int(first_origins(element)[0]),
         )
         try:

@@ -12,7 +12,7 @@ from feedline.plan.digest import code_digests, digest
 from feedline.plan.node import Node
 from feedline.state import upgrade
 
-FORMAT, VERSION = "feedline.iterator", 2
+FORMAT, VERSION = "feedline.iterator", 3
 RANK_SETTINGS = "rank", "world_size"
 Pipeline = list[dict[str, Json]]
 
@@ -47,10 +47,14 @@ def load(state: Any, plan: Node, free: Collection[str] = ()) -> Saved:
     if upgrade.is_version_1(state):
         pipeline = upgrade.pipeline(state)
         check_pipeline(pipeline, upgrade.flattened(describe(plan)), free)
-        return Saved(pipeline, *upgrade.position(state, plan))
-    check_seal(state, FORMAT, VERSION, "an iterator's")
-    check_pipeline(state["pipeline"], describe(plan), free)
-    return Saved(state["pipeline"], list(state["epochs"]), from_json(state["cursor"]))
+        epochs, cursor = upgrade.position(state, plan)
+    else:
+        check_seal(state, FORMAT, VERSION, "an iterator's")
+        check_pipeline(pipeline := state["pipeline"], describe(plan), free)
+        epochs, cursor = list(state["epochs"]), from_json(state["cursor"])
+    if state["version"] < 3:
+        cursor = upgrade.with_numbered_seeds(plan, cursor)
+    return Saved(pipeline, epochs, cursor)
 
 
 def seal(format: str, version: int, **content: Json) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Reading states of version 1, whose cursors are nested lists: [restart point, skip]."""
+"""Reading earlier states. In version 1, cursors are nested lists: [restart point, skip]."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,8 +7,24 @@ from feedline.data.cursor import START, Cursor, Json, Point
 from feedline.plan.node import Node, counters_of
 from feedline.plan.rewrite import peel
 
+NUMBERED_SEEDS = "numbered_seeds"
 _DAMAGED = "this state is damaged; load an unchanged copy or an earlier checkpoint"
 _MISFITS = (AttributeError, IndexError, KeyError, TypeError, ValueError)
+
+
+def with_numbered_seeds(plan: Node, cursor: Cursor) -> Cursor:
+    """Marks a cursor from before version 3, so that its epoch keeps the seeds it began with.
+
+    The seeds of rows from `flat_map` then followed from their element's number in the pass. Other
+    seeds would have a seeded filter keep other rows, and the cursor would no longer fit them.
+    """
+    nested = any(node.kind in ("flat_map", "interleave") for node in plan.walk())
+    return Cursor({NUMBERED_SEEDS: cursor}) if nested and cursor != START else cursor
+
+
+def without_numbered_seeds(cursor: Cursor) -> Cursor:
+    inner: Cursor | None = cursor.point.get(NUMBERED_SEEDS)
+    return cursor if inner is None else inner.advanced(cursor.skip)
 
 
 def is_version_1(state: Any) -> bool:
