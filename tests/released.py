@@ -2,8 +2,8 @@
 
 Their functions' code is part of those states, so add to this file and change nothing in it.
 `python tests/released.py` makes the recordings, and must be run with that release installed.
-The "orders" of pipelines 16, 108, 123, 305 and 321 are today's instead: that release gave the rows of
-`flat_map` seeds that followed the shuffle. Their states still give what that release gave.
+The "orders" of pipelines 16, 108, 123, 305 and 321 are today's instead: that release gave the
+rows of `flat_map` seeds that followed the shuffle. Their states still give what that release gave.
 """
 
 import hashlib

@@ -13,6 +13,7 @@ from feedline.engine.run import Run
 from feedline.plan.node import Node, Unary, tuning
 from feedline.sources.cached import CachedRows, StoredPass, gathered, value_bytes, with_pass_keys
 from feedline.sources.partitions import PartitionedSource
+from feedline.state.upgrade import has_flat_map
 
 
 class Recording(NamedTuple):
@@ -79,7 +80,7 @@ class Cache(Unary):
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         position, cursor = point.get("position", 0), point.get("input", START)
-        if stored := self.store.stored():
+        if self._fits(run) and (stored := self.store.stored()):
             blocks = _replayed(run, stored, position)
         else:
             blocks = self._computed(run, position, cursor)
@@ -87,9 +88,13 @@ class Cache(Unary):
             yield with_pass_keys(run, block).at(position=position, input=block.cursor)
             position += len(block)
 
+    def _fits(self, run: Run) -> bool:
+        """False where an earlier release's state needs other seeds than the store's rows have."""
+        return not (run.numbered_seeds and run.keyed and has_flat_map(self.input))
+
     def _computed(self, run: Run, position: int, cursor: Cursor) -> Iterator[Block]:
         first = replace(run, epochs={}, epoch=0, path=(), salt=0, keyed=True)
-        if position:
+        if position or not self._fits(run):
             yield from first.open(self.input, cursor)
             return
         with self.store.recording(run) as (add, on_inner_plan):

@@ -18,8 +18,11 @@ def with_numbered_seeds(plan: Node, cursor: Cursor) -> Cursor:
     The seeds of rows from `flat_map` then followed from their element's number in the pass. Other
     seeds would have a seeded filter keep other rows, and the cursor would no longer fit them.
     """
-    nested = any(node.kind in ("flat_map", "interleave") for node in plan.walk())
-    return Cursor({NUMBERED_SEEDS: cursor}) if nested and cursor != START else cursor
+    return Cursor({NUMBERED_SEEDS: cursor}) if has_flat_map(plan) and cursor != START else cursor
+
+
+def has_flat_map(plan: Node) -> bool:
+    return any(node.kind in ("flat_map", "interleave") for node in plan.walk())
 
 
 def without_numbered_seeds(cursor: Cursor) -> Cursor:
