@@ -92,7 +92,7 @@ def test_released_orders_and_states(number, recorded, released_files):
     for cursor, rest in recorded["stops"]:
         upgraded, resumed = dataset.iterator(), dataset.iterator()
         upgraded.load_state_dict(recorded["state"] | {"cursor": cursor})
-        resumed.load_state_dict(upgraded.state_dict())  # as version 2
+        resumed.load_state_dict(upgraded.state_dict())  # in the current version
         assert released.digest(resumed) == rest
 
 

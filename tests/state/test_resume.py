@@ -188,7 +188,7 @@ def test_a_state_from_changed_files_is_refused(save, changed):
 def test_what_is_not_a_state_is_refused():
     state = state_after(numbers(), 1)
     with pytest.raises(ValueError, match="upgrade Feedline"):
-        numbers().iterator().load_state_dict(state | {"version": 3})
+        numbers().iterator().load_state_dict(state | {"version": 4})
     with pytest.raises(ValueError, match="state_dict"):
         numbers().iterator().load_state_dict({"step": 3})
 
