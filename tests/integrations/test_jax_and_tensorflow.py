@@ -87,6 +87,8 @@ ours, expected = iter(loader), [batch.tolist() for batch, _ in zip(alone, range(
 assert [process_allgather(next(ours), tiled=True).tolist() for _ in range(2)] == expected[:2]
 alone.load_state_dict(loader.all_ranks.state_dict())
 assert next(iter(alone)).tolist() == expected[2]
+replicas = fl.Loader(batches, to="jax", device=jax.NamedSharding(sharding.mesh, jax.P()))
+assert next(iter(replicas)).addressable_data(0).tolist() == expected[0]
 """
 
 

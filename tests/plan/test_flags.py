@@ -481,16 +481,8 @@ WARNINGS = [
 ]
 
 
-WRONGLY_DECLARED = {
-    "Blend stopping": "each share stops at a place of its own, so it is not `divisible`",
-    "Pack splitting": "the pieces of a long row have its origin, so it `shares_origins`",
-}
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_a_node_does_what_it_declares(name, tmp_path, request):
-    if name in WRONGLY_DECLARED:
-        request.applymarker(pytest.mark.xfail(reason=WRONGLY_DECLARED[name], strict=True))
+def test_a_node_does_what_it_declares(name, tmp_path):
     node = Case(name, tmp_path).node
     promised = [flag for flag in PROMISES if getattr(node, flag.__name__)]
     denied = [flag for flag in WARNINGS if not getattr(node, flag.__name__)]

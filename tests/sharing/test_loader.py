@@ -1,6 +1,5 @@
 import json
 import os
-import pickle
 import random
 import warnings
 from collections import Counter
@@ -69,7 +68,7 @@ BATCHINGS = [
     lambda ds, r: ds.batch(BATCH).filter(lambda n: n.sum() % 3),
     lambda ds, r: sequences(ds).ragged_batch(BATCH),
     lambda ds, r: sequences(ds).pack(6, split=True).map_batches(lambda x, _, __: x).batch(BATCH),
-    lambda ds, r: sequences(ds).bucket_by_sequence_length(None, [3], [BATCH, 5]),
+    lambda ds, r: sequences(ds).bucket_by_sequence_length(None, [3], [BATCH, 7]),
 ]
 
 
@@ -116,7 +115,13 @@ def test_any_world_gives_and_resumes_the_same_global_batches(seed, folder):
     def world(size, state=None):
         return world_of(dataset, size, state, remainder=remainder)
 
-    expected = global_batches(world(1), MOST_STEPS)
+    try:
+        expected = global_batches(world(1), MOST_STEPS)
+    except ValueError as error:
+        assert "has no batches" in str(error)
+        least = BATCH if remainder == "drop" else 1
+        assert all(len(rows_of(batch)) < least for batch in dataset)
+        return
     for size in WORLDS[1:]:
         assert global_batches(world(size), MOST_STEPS) == expected, size
     if len(expected) < MOST_STEPS:
@@ -203,30 +208,6 @@ def test_functions_see_only_this_ranks_rows():
     assert before == own.tolist() and after == [4] * 8
 
 
-def test_epochs():
-    dataset = fl.range(240).shuffle().batch(12)
-    loader, twin = fl.Loader(dataset), fl.Loader(dataset)
-    next(iter(loader))
-    first, second = plain(list(loader)), plain(list(islice(loader, len(loader))))
-    assert plain(list(twin)) == first != second == plain(list(twin))
-    assert plain(next(iter(loader))) == plain(next(iter(twin)))
-    loader.set_epoch(1)
-    assert plain(list(islice(loader, 5))) == second[:5]
-    twin.load_state_dict(loader.state_dict())
-    batches = iter(twin)
-    twin.set_epoch(1)
-    assert plain(list(batches)) == second[5:] and twin.epoch == 2
-    assert plain(list(pickle.loads(pickle.dumps(loader)))) == second[5:]
-
-
-def test_abandoning_an_epoch_again_and_again_warns():
-    loader = fl.Loader(fl.range(240).shuffle().batch(2))
-    for _ in range(2):
-        list(islice(loader, 30))
-    with pytest.warns(fl.FeedlineWarning, match="set_epoch"):
-        iter(loader)
-
-
 def test_seek_steps_over_a_batch_within_a_loop():
     dataset = fl.range(60).shuffle().repeat().filter(bool).batch(4).take(9)
     loader, expected, seen = fl.Loader(dataset), plain(list(fl.Loader(dataset))), []
@@ -261,16 +242,16 @@ def test_all_states_restore_a_filtered_and_packed_run_without_replaying():
     )
     dataset = rows.map_batches(lambda n: np.tile(n[:, None], 3)).pack(4, split=True).batch(4)
     with fl.options(block_rows=200):
-        loaders = world_of(dataset, 2)
+        loaders = world_of(dataset, 2, streams=4)
         for loader in loaders:
             list(islice(loader, 4000))
         states = [loader.state_dict() for loader in loaders]
         assert len(json.dumps(states[0])) < 2000
         seen.clear()
-        quickly = plain(next(iter(world_of(dataset, 1, states)[0])))
+        quickly = plain(next(iter(world_of(dataset, 1, states, streams=4)[0])))
         assert sum(seen) <= 4 * 400
         with pytest.warns(fl.FeedlineWarning, match="2 of this rank's streams are replayed"):
-            (alone,) = world_of(dataset, 1, states[0])
+            (alone,) = world_of(dataset, 1, states[0], streams=4)
         assert plain(next(iter(alone))) == quickly
 
 
@@ -320,6 +301,7 @@ def test_a_sorted_file_mixes_well_without_being_read_whole(save, bytes_read):
     path = save("".join(f"{label}\n" * 1000 for label in range(1000)), "sorted.txt")
     loader = fl.Loader(fl.read_text(path).shuffle().batch(256))
     distinct = []
+    len(loader)  # builds the index
     for step in 0, 1500, 3000:
         bytes_read.clear()
         loader.seek(step)

@@ -55,7 +55,6 @@ def test_an_iterator(name):
     assert list(map(ids_in, dataset)) == list(map(ids_in, PIPELINES[name]().iterator(1)))
 
 
-@pytest.mark.xfail(strict=True, reason="a loader does not mark its old cursors yet")
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_loader(name):
     recorded, first, second = recordings("numbered-seeds")[name]["loader"], *map(loader, [name] * 2)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline.data.columns import Column, Dense, Index, Numbers
-from feedline.data.cursor import START, Cursor
+from feedline.data.cursor import START, Cursor, Point, TracedPoint
 from feedline.data.lists import concat, leaf_of
 from feedline.data.structure import Nest, iterate_rows, leaves, map_leaves
 from feedline.data.unstacked import Unstacked
@@ -76,6 +76,16 @@ class Block:
         """These rows, as the output of a node that restarts at `point` and discards `skip`."""
         return Block(self.data, self.origins, Cursor(point, skip), self.keys, self.error)
 
+    def traced(self, after: Callable[[int], Point]) -> Block:
+        """Like `at`, for a node whose restart point after any `n` of these rows is `after(n)`."""
+        cursor = Cursor(TracedPoint(after, len(self)))
+        return Block(self.data, self.origins, cursor, self.keys, self.error)
+
+    def passed_on(self, /, **point: Any) -> Block:
+        """Like `traced`, for a node that gives these rows of its "input" as they come."""
+        cursor = self.cursor
+        return self.traced(lambda rows: {**point, "input": cursor.advanced(rows)})
+
     def failing(self, error: BaseException) -> Block:
         return Block(self.data, self.origins, self.cursor, self.keys, error)
 
@@ -120,6 +130,20 @@ def join(blocks: Sequence[Block]) -> Block:
     origins = concat(*(block.origins for block in blocks))
     keys = [block.keys for block in blocks if block.keys is not None]
     return Block(data, origins, first.cursor, np.concatenate(keys) if keys else None)
+
+
+def trail(blocks: Sequence[Block], start: Cursor = START) -> Callable[[int], Cursor]:
+    """Gives the cursor after any number of some consecutive blocks' rows. It keeps no row alive."""
+    marks = [(block.cursor, len(block)) for block in blocks] or [(start, 0)]
+
+    def after(rows: int) -> Cursor:
+        for cursor, length in marks[:-1]:
+            if rows < length:
+                return cursor.advanced(rows)
+            rows -= length
+        return marks[-1][0].advanced(rows)
+
+    return after
 
 
 def discard(blocks: Iterable[Block], count: int) -> Iterator[Block]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,6 +26,31 @@ class Cursor(NamedTuple):
 
 
 START = Cursor()
+
+
+class TracedPoint(dict[str, Any]):
+    """A block's restart point that also knows the one after each of the block's elements."""
+
+    __slots__ = ("after", "length")
+
+    def __init__(self, after: Callable[[int], Point], length: int) -> None:
+        super().__init__(after(0))
+        self.after, self.length = after, length
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def exact(value: Any) -> Any:
+    """The same position with nothing left to discard, as far as its points are traced."""
+    if isinstance(value, Cursor):
+        point, skip = value
+        if isinstance(point, TracedPoint) and 0 <= skip <= point.length:
+            point, skip = point.after(skip), 0
+        return Cursor(exact(dict(point)), skip)
+    if isinstance(value, dict):
+        return {name: exact(part) for name, part in value.items()}
+    return list(map(exact, value)) if isinstance(value, list) else value
 
 
 def to_json(value: Any) -> Json:

@@ -1,8 +1,8 @@
 """Reading a stream of blocks in pieces of another size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from feedline.data.block import Block, discard, join
+from feedline.data.block import Block, discard, join, trail
 from feedline.data.cursor import START, Cursor
 
 
@@ -96,6 +96,9 @@ class Backlog:
 
     def rows(self) -> Block:
         return join(self._blocks)
+
+    def trail(self) -> Callable[[int], Cursor]:
+        return trail(self._blocks)
 
     def drop(self, count: int) -> None:
         self._blocks = list(discard(self._blocks, count))

@@ -1,10 +1,10 @@
 """Merging rows from many inputs, at a cost that does not grow with their number."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from feedline.data.block import Block, join
+from feedline.data.block import Block, join, trail
 from feedline.data.columns import Index
 from feedline.data.cursor import Point
 from feedline.data.feed import Compactor, Feed
@@ -59,9 +59,6 @@ class Merger:
         self.ready[number], self._row_bytes[number] = feed.ready(), feed.row_bytes
         return bool(feed.at_hand)
 
-    def failed(self, number: int) -> bool:
-        return bool((feed := self.feeds[number]) and feed.error)
-
     def finish(self, number: int) -> None:
         """Closes an input that could not be refilled, and raises its error if it has one."""
         if (feed := self.feeds[number]) and feed.error:
@@ -80,7 +77,9 @@ class Merger:
         if feed and (picked := feed.at_hand - int(self.ready[number])):
             self._parts += [(number, self._compactor.admit(p)) for p in feed.pieces(picked)]
 
-    def flush(self, point: Point) -> Block:
+    def flush(self, point: Point, after: Callable[[Index], Point] | None = None) -> Block:
+        """The rows picked since `point`. If that has the "inputs"' cursors, `after` can give its
+        other fields as they are after some of the picks."""
         picks = np.concatenate(self._picks)
         for number in np.flatnonzero(np.bincount(picks)).tolist():
             self._collect(number)
@@ -90,8 +89,24 @@ class Merger:
             places[_sorted_order(picks)] = np.arange(len(picks))
             rows = rows.take(places)
         self._most_refills = min(2 * self._most_refills, max(256, 2 * len(self.feeds)))
+        if after is None:
+            self._clear()
+            return rows.at(**point)
+        pieces: dict[int, list[Block]] = {}
+        for number, part in self._parts:
+            pieces.setdefault(number, []).append(part)
+        trails = {number: trail(parts) for number, parts in pieces.items()}
         self._clear()
-        return rows.at(**point)
+
+        def point_after(count: int) -> Point:
+            if not count:
+                return point
+            taken = np.bincount(picks[:count], minlength=len(point["inputs"])).tolist()
+            cursors = enumerate(point["inputs"])
+            inputs = [trails[n](taken[n]) if taken[n] else cursor for n, cursor in cursors]
+            return {**point, **after(picks[:count]), "inputs": inputs}
+
+        return rows.traced(point_after)
 
 
 def _sorted_order(picks: Index) -> Index:

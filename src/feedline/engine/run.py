@@ -106,6 +106,7 @@ class Run:
     parent: int | None = None  # the origin of the element that this dataset was made from
     stream: int = 0  # A loader runs a plan once for each of its `streams`, on a share of the rows.
     streams: int = 1
+    local_streams: range = range(1)  # those that this process reads
     lineage: Lineage | None = None  # if set, nodes that merge rows note which ones they merged
     on_inner_plan: Callable[[Node], None] | None = (
         None  # told of each dataset that `flat_map` makes

@@ -40,6 +40,10 @@ class Batch(Unary):
     def seek(self, run: Run, cursor: Cursor) -> Cursor:
         return Cursor({"input": cursor.point.get("input", START).advanced(cursor.skip * self.size)})
 
+    def take_over(self, run: Run, cursors: Sequence[Cursor]) -> Cursor:
+        rows = [self.seek(run, cursor).point["input"] for cursor in cursors]
+        return Cursor({"input": self.input.take_over(run, rows)})
+
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         feed, size = Feed(run.open(self.input, point.get("input", START))), self.size
         # Whole batches are cut from a block without a copy; only one that straddles two is joined.

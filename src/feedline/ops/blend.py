@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.data.block import Block
 from feedline.data.columns import Array, Column, Index
-from feedline.data.cursor import Cursor, Json, Point
+from feedline.data.cursor import Json, Point
 from feedline.data.lists import as_lists
 from feedline.engine.merger import Merger
 from feedline.engine.run import Run
+from feedline.ops.positions import passes_before
 from feedline.ops.sample import open_inputs
 from feedline.plan.digest import digest
 from feedline.plan.node import INFINITE, UNKNOWN, Nary, Node, argument, setting, total
@@ -41,7 +43,7 @@ class Blend(Nary):
     """
 
     kind = "blend"
-    keeps_elements = divisible = True
+    keeps_elements = True
 
     by: str | None = setting("by")
     stop_on_empty: bool = setting("stop_on_empty_dataset")
@@ -50,6 +52,10 @@ class Blend(Nary):
     @property
     def count_follows_data(self) -> bool:  # type: ignore[override]
         return self.stop_on_empty or not all(self.schedule[-1].weights)
+
+    @property
+    def divisible(self) -> bool:  # type: ignore[override]
+        return not self.stop_on_empty or self.endless
 
     def never_ends(self, endless: Sequence[bool]) -> bool:
         last = [flag for flag, weight in zip(endless, self.schedule[-1].weights) if weight]
@@ -87,16 +93,18 @@ class Blend(Nary):
                 continue
 
             here = {"phase": phase, "sizes": sizes.tolist(), "counts": counts.tolist()}
-            cursors = [feed and feed.cursor for feed in merger.feeds]
+            cursors = [feed.cursor if feed else None for feed in merger.feeds]
             room = int(min(position * _BLOCK_SHARE + 1, _LARGEST_BLOCK, ends[phase] - position))
             waiting = {n: at_hand[n][-merger.ready[n] :][:room] for n in live}
             picks, picked = _due(waiting, sizes - base, weights, room)
             picks, picked = picks[: run.options.block_rows], picked[: run.options.block_rows]
             merger.pick(picks)
-            block = merger.flush({**here, "base": base.tolist(), "inputs": cursors, "read": read})
+            point = {**here, "base": base.tolist(), "inputs": cursors, "read": read}
+            block = merger.flush(point, partial(_totals_after, here, picked))
             np.add.at(sizes, picks, picked)
             counts += np.bincount(picks, minlength=inputs)
-            read.advance(phase, position + int(picked[:-1].sum()), sizes, counts, cursors)
+            passes = list(map(passes_before, self.datasets, cursors))
+            read.advance(phase, position + int(picked[:-1].sum()), sizes, counts, passes)
             yield block
 
     def _sizes(self, block: Block) -> Index:
@@ -109,6 +117,13 @@ class Blend(Nary):
                 f"{list(fields)}; tokenize each dataset before mixing"
             )
         return as_lists(column).lengths
+
+
+def _totals_after(before: Point, sizes: Index, picks: Index) -> Point:
+    totals = {name: np.array(before[name]) for name in ("sizes", "counts")}
+    np.add.at(totals["sizes"], picks, sizes[: len(picks)])
+    np.add.at(totals["counts"], picks, 1)
+    return {name: total.tolist() for name, total in totals.items()}
 
 
 def _due(
@@ -148,11 +163,12 @@ class _Read:
                 "entries only after it"
             )
 
-    def advance(self, phase: int, last: int, sizes: Index, counts: Index, cursors: Any) -> None:
+    def advance(
+        self, phase: int, last: int, sizes: Index, counts: Index, passes: list[int]
+    ) -> None:
         """`last` is the position at which the latest element starts."""
         until = max(last * self._streams, self._schedule[phase].start) + 1
         if counts.sum() > sum(self._fields.get("counts", ())):  # A resumed pass first catches up.
-            passes = [_passes(cursor) for cursor in cursors]
             if "passes" in self._fields:  # A spent input has no cursor.
                 passes = list(map(max, passes, self._fields["passes"]))
             new = {"sizes": sizes.tolist(), "counts": counts.tolist(), "passes": passes}
@@ -162,13 +178,6 @@ class _Read:
         fields = self._fields
         past = [tuple(phase) for phase in self._schedule if phase.start < fields["until"]]
         return {**fields, "schedule": digest(ascii(past).encode())}
-
-
-def _passes(cursor: Cursor | None) -> int:
-    """The passes that the last `repeat` before a cursor has completed."""
-    while isinstance(cursor, Cursor) and "passes" not in cursor.point:
-        cursor = cursor.point.get("input")
-    return int(cursor.point["passes"]) if cursor else 0
 
 
 def progress(plan: Node, states: Json) -> list[dict[str, float]]:

@@ -146,6 +146,7 @@ class BatchByTokens(Unary):
     max_tokens: int = setting("max_tokens")
     length: Length = setting("length", code=True)
     padded: collate.Padded = argument()
+    drop_remainder: bool = argument(False)
 
     @property
     def calls_user_code(self) -> bool:  # type: ignore[override]
@@ -173,7 +174,7 @@ class BatchByTokens(Unary):
                 raise run.origins.error(f"{reason}; cut it in a map first", rows, cuts[-1])
             backlog.drop(cuts[-1])
             lengths = lengths[cuts[-1] :]
-        if len(backlog):
+        if len(backlog) and not self.drop_remainder:
             rows = backlog.rows()
             yield self.padded(run, rows, np.array([0, len(rows)])).at(input=rows.cursor)
 

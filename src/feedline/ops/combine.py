@@ -35,15 +35,17 @@ class Concatenate(Nary):
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         types, cursor = OneType(), point.get("input", START)
-        runs = self._runs(run)
+        runs = self.input_runs(run)
         for number in range(point.get("dataset", 0), len(self.datasets)):
             for block in runs[number].open(self.datasets[number], cursor):
-                yield block.with_data(types.check(block.data)).at(
-                    dataset=number, input=block.cursor
-                )
+                yield block.with_data(types.check(block.data)).passed_on(dataset=number)
             cursor = START
 
-    def _runs(self, run: Run) -> list[Run]:
+    def input_cursors(self, cursor: Cursor) -> Sequence[Cursor | None]:
+        spent, inner = cursor.point.get("dataset", 0), cursor.point.get("input", START)
+        return [*[None] * spent, inner, *[START] * len(self.datasets)][: len(self.datasets)]
+
+    def input_runs(self, run: Run) -> list[Run]:
         """Rows have the keys that they would have if each `concatenate` call were a node."""
         runs = []
         for _ in self.datasets[1:]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 
 from feedline.data.block import Block
 from feedline.data.structure import Nest
@@ -85,7 +86,11 @@ def results_of(
         started: Iterable[tuple[Steps, Block]] = map(start, pieces())
         if workers:
             # Threads of its own: users' functions may block, or iterate datasets themselves.
-            threads = stack.enter_context(run.own_threads(workers, "map"))
+            new_threads = partial(run.own_threads, workers, "map")
+            if run.streams > 1:  # A loader's streams share them.
+                threads = run.shared.single(("map", id(call.fn), workers), new_threads)
+            else:
+                threads = stack.enter_context(new_threads())
             work = stack.enter_context(backend(run, call, workers)) if backend else call
             started = run.map(start, pieces(), 2 * workers, executor=threads, size_of=_size)
         for piece, outcome in all_steps():

@@ -8,7 +8,7 @@ raises the error and never resumes it. `IgnoreErrors` reads the node directly, a
 from collections.abc import Generator, Iterator
 
 from feedline.data.block import Block
-from feedline.data.cursor import START, Point
+from feedline.data.cursor import START, Cursor, Point
 from feedline.data.origins import first_origins
 from feedline.engine.run import Run
 from feedline.errors import DataError, printable, warn
@@ -30,13 +30,19 @@ class IgnoreErrors(Unary):
     drops_failures = per_element = count_follows_data = True
     keeps_elements = keeps_order = divisible = True
 
+    def input_cursors(self, cursor: Cursor) -> list[Cursor]:
+        return [cursor.point.get("input", START).advanced(cursor.skip)]
+
+    def cursor_at(self, source: Cursor) -> Cursor:
+        return Cursor({"input": source})
+
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         blocks = self.input.open(run, point.get("input", START))
         if isinstance(blocks, Generator):
             run.shared.hold(blocks)
         for block in run.guard(run.observer(self.input, blocks) if run.observer else blocks):
             error, block.error = block.error, None
-            yield block.at(input=block.cursor)
+            yield block.passed_on()
             if error:
                 run.shared.skipped.add([_record_of(error)])
 

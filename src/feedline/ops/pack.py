@@ -2,8 +2,9 @@
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,22 +39,23 @@ class Pack(Unary):
     split: bool = setting("split")
     padding_values: Nest = argument()
 
+    @property
+    def shares_origins(self) -> bool:  # type: ignore[override]
+        return self.split
+
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         cursor, used = point.get("input", START), point.get("used", 0)
         backlog = Backlog()
         for block in self._sequences(run, cursor):
             backlog.add(block)
             rows = backlog.rows()
-            ends, cuts = leaves(rows.data)[0].offsets, [used]
-            while (limit := cuts[-1] + self.length) < ends[-1]:
-                cut = limit if self.split else int(ends[ends.searchsorted(limit, "right") - 1])
-                if cut == cuts[-1]:
-                    break
-                cuts.append(cut)
+            ends = leaves(rows.data)[0].offsets
+            cuts = self._cuts(ends, used)
             if len(cuts) > 1:
-                yield self._packs(run, rows, np.array(cuts)).at(input=rows.cursor, used=used)
+                after = partial(_point_at, backlog.trail(), ends, cuts)
+                yield self._packs(run, rows, np.array(cuts)).traced(after)
             row = int(ends.searchsorted(cuts[-1], "right")) - 1
-            if limit < ends[-1]:
+            if cuts[-1] + self.length < ends[-1]:
                 raise run.origins.error(self._too_long(ends[row + 1] - ends[row]), rows, row)
             backlog.drop(row)
             used = cuts[-1] - int(ends[row])
@@ -61,6 +63,23 @@ class Pack(Unary):
             rows = backlog.rows()
             cuts = [used, leaves(rows.data)[0].offsets[-1]]
             yield self._packs(run, rows, np.array(cuts)).at(input=rows.cursor, used=used)
+
+    def _cuts(self, ends: Index, used: int) -> list[int]:
+        """Where packs begin among the items of some rows, up to one that later rows may join or
+        that a row is too long for."""
+        if self.split:
+            return list(range(used, max(int(ends[-1]), used + 1), self.length))
+        following = (ends.searchsorted(ends + self.length, "right") - 1).tolist()
+        rows = [0]
+        while rows[-1] < following[rows[-1]] < len(ends) - 1 and (
+            ends[following[rows[-1]]] > ends[rows[-1]]
+        ):
+            rows.append(following[rows[-1]])
+        return ends[rows].tolist()  # type: ignore[no-any-return]
+
+    def count(self, lengths: Index) -> int:
+        """The packs that sequences of these lengths give."""
+        return len(self._cuts(offsets_of(lengths), 0)) if len(lengths) else 0
 
     def _sequences(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         return run.settle(as_sequences(run, b, "pack") for b in run.open(self.input, cursor))
@@ -100,6 +119,11 @@ class Pack(Unary):
         return packs
 
 
+def _point_at(source: Callable[[int], Cursor], ends: Index, cuts: list[int], packs: int) -> Point:
+    row = int(ends.searchsorted(cuts[packs], "right")) - 1 if packs else 0
+    return {"input": source(row), "used": cuts[packs] - int(ends[row])}
+
+
 class BestFitPack(Pack):
     """Packs a window of consecutive sequences at a time, and carries nothing over to the next.
 
@@ -114,13 +138,30 @@ class BestFitPack(Pack):
             self._fitting(run, block) for block in self._sequences(run, point.get("input", START))
         )
         ahead: deque[Block] = deque()  # blocks whose lengths have been looked at
-        feed, lengths = Feed(iter(ahead.popleft, None)), np.zeros(0, np.int64)
+        feed = Feed(iter(ahead.popleft, None))
+
+        def lengths() -> Iterator[Index]:
+            for block in blocks:
+                ahead.append(block)
+                yield leaves(block.data)[0].lengths
+
+        for count, layout in self._windows(lengths()):
+            rows = join(list(feed.pieces(count)))
+            if len(layout.sizes):
+                yield self._packs(run, layout.arrange(rows), layout.cuts).at(input=rows.cursor)
+
+    def count(self, lengths: Index) -> int:
+        parts = (lengths[start : start + 4096] for start in range(0, len(lengths), 4096))
+        return sum(len(one.cuts) - 1 for _, one in self._windows(parts) if len(one.sizes))
+
+    def _windows(self, more: Iterator[Index]) -> Iterator[tuple[int, "_Layout"]]:
+        """Each window's number of sequences, and its layout."""
+        lengths = np.zeros(0, np.int64)
         while True:
             for packs in _WINDOWS:
                 budget = packs * self.length * (1 + _FULL) / 2
-                while lengths.sum() <= budget and (block := next(blocks, None)):
-                    ahead.append(block)
-                    lengths = np.append(lengths, leaves(block.data)[0].lengths)
+                while lengths.sum() <= budget and (part := next(more, None)) is not None:
+                    lengths = np.append(lengths, part)
                 if not len(lengths):
                     return
                 count = max(1, int(lengths.cumsum().searchsorted(budget, "right")))
@@ -128,9 +169,8 @@ class BestFitPack(Pack):
                 at_end = lengths.sum() <= budget
                 if layout.full or at_end or packs * self.length >= _WINDOW_ITEMS:
                     break
-            rows, lengths = join(list(feed.pieces(count))), lengths[count:]
-            if len(layout.sizes):
-                yield self._packs(run, layout.arrange(rows), layout.cuts).at(input=rows.cursor)
+            yield count, layout
+            lengths = lengths[count:]
 
     def _fitting(self, run: Run, block: Block) -> Block:
         lengths = leaves(block.data)[0].lengths

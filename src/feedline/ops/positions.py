@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,8 @@ from feedline.data.block import Block
 from feedline.data.columns import Numbers
 from feedline.data.cursor import START, Cursor, Point
 from feedline.engine.run import Run
-from feedline.plan.node import INFINITE, UNKNOWN, Unary, scaled, setting
+from feedline.plan.node import INFINITE, UNKNOWN, Node, Unary, scaled, setting
+from feedline.plan.rewrite import peel
 
 _EMPTY_FOR_GOOD = 1000  # passes, as when a generator has been used up
 
@@ -33,15 +36,18 @@ class Positional(Unary):
 
     def seek(self, run: Run, cursor: Cursor) -> Cursor:
         position, source = cursor.point.get("position", 0), cursor.point.get("input", START)
-        passed = self.input_for(position, cursor.skip)
-        return Cursor({"position": position + passed, "input": source.advanced(passed)})
+        return Cursor(self._after(position, source, cursor.skip))
+
+    def _after(self, position: int, source: Cursor, outputs: int) -> Point:
+        passed = self.input_for(position, outputs) if outputs else 0
+        return {"position": position + passed, "input": source.advanced(passed)}
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         position = point.get("position", 0)
         if self.done(position):
             return
         for block in run.open(self.input, point.get("input", START)):
-            yield self.cut(block, position).at(position=position, input=block.cursor)
+            yield self.cut(block, position).traced(partial(self._after, position, block.cursor))
             if self.done(position := position + len(block)):
                 return
 
@@ -77,7 +83,12 @@ class Skip(Positional):
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         # A user's function is still called for the skipped rows, since it may notice.
         seeks = not self.input.has("calls_user_code")
-        return super().read(run, self.seek(run, Cursor(point)).point if seeks else point)
+        return super().read(run, self._past_skipped(point) if seeks else point)
+
+    def _past_skipped(self, point: Point) -> Point:
+        position, source = point.get("position", 0), point.get("input", START)
+        passed = self.input_for(position, 0)
+        return {"position": position + passed, "input": source.advanced(passed)}
 
     def cut(self, block: Block, position: int) -> Block:
         return block.slice(min(max(self.count - position, 0), len(block)))
@@ -144,13 +155,33 @@ class Repeat(Unary):
             empty += cursor == START
             for block in run.in_pass(passes).open(self.input, cursor):
                 empty = 0
-                yield block.at(passes=passes, input=block.cursor)
+                yield block.passed_on(passes=passes)
             # As in tf.data, an empty input ends. A later pass, or one stream's share of the first,
             # may be empty just by chance.
             patience = _EMPTY_FOR_GOOD * run.streams if passes or run.streams > 1 else 1
             if self.count is None and empty >= patience:
                 return
             passes, cursor = passes + 1, START
+
+    def passes_at(self, cursor: Cursor) -> int:
+        return int(cursor.point.get("passes", 0))
+
+    def take_over(self, run: Run, cursors: Sequence[Cursor]) -> Cursor:
+        share: Any = peel(self.input, lambda step: step.one_to_one)[0]
+        places = []
+        for rank, (point, skip) in enumerate(cursors):
+            passes, inner = point.get("passes", 0), point.get("input", START).advanced(skip)
+            # A batch that straddles two passes leaves a cursor past the first's end.
+            while share.shares_among_ranks:
+                due = share.rows_due(run.in_pass(passes), inner, rank, len(cursors))
+                if not 0 < due < inner.skip:
+                    break
+                passes, inner = passes + 1, START.advanced(inner.skip - due)
+            places.append((passes, inner))
+        if len({passes for passes, _ in places}) > 1:
+            raise ValueError("the ranks saved their states in different passes of repeat()")
+        inner = self.input.take_over(run.in_pass(passes), [inner for _, inner in places])
+        return Cursor({"passes": passes, "input": inner})
 
     def output_count(self, counts: Sequence[int]) -> int:
         count, times = counts[0], self.count
@@ -159,3 +190,11 @@ class Repeat(Unary):
         if times is None:
             return UNKNOWN if count == UNKNOWN else INFINITE
         return scaled(count, lambda n: n * times)
+
+
+def passes_before(node: Node, cursor: Cursor | None) -> int:
+    """The passes that the last `repeat` up to a node has completed at that node's cursor."""
+    while cursor and node.inputs and not isinstance(node, Repeat):
+        live = (pair for pair in zip(node.inputs, node.input_cursors(cursor)) if pair[1])
+        node, cursor = next(live, (node, None))
+    return node.passes_at(cursor) if cursor and isinstance(node, Repeat) else 0

@@ -40,7 +40,7 @@ class SampleFromDatasets(Nary):
     """The restart point has the "draws" made, and the "inputs"' cursors, None if spent."""
 
     kind = "sample_from_datasets"
-    keeps_elements = randomizes_order = divisible = True
+    keeps_elements = randomizes_order = True
 
     weights: tuple[float, ...] = setting("weights")
     seed: int = setting("seed")
@@ -50,6 +50,10 @@ class SampleFromDatasets(Nary):
     @property
     def count_follows_data(self) -> bool:  # type: ignore[override]
         return self.stop_on_empty
+
+    @property
+    def divisible(self) -> bool:  # type: ignore[override]
+        return not self.stop_on_empty or self.endless
 
     def never_ends(self, endless: Sequence[bool]) -> bool:
         return (all if self.stop_on_empty else any)(endless)
@@ -66,6 +70,10 @@ class SampleFromDatasets(Nary):
         def here() -> Point:
             return {"draws": draws, "inputs": [feed and feed.cursor for feed in merger.feeds]}
 
+        def flushed() -> Block:
+            first = point["draws"]
+            return merger.flush(point, lambda picks: {"draws": first + len(picks)})
+
         point = here()
         while len(live):
             chances = uniform(seed, draws, min(attempt, merger.room(live))) * shares[-1]
@@ -75,15 +83,12 @@ class SampleFromDatasets(Nary):
             if count:
                 merger.pick(picks[:count])
             if merger.full:
-                yield merger.flush(point)
+                yield flushed()
                 point = here()
             elif count < len(picks) and not merger.refill(spent := int(picks[count])):
-                if merger.failed(spent) or self.stop_on_empty:
-                    yield from [merger.flush(point)] if merger else ()
-                    merger.finish(spent)
-                    return
+                yield from [flushed()] if merger else ()
                 merger.finish(spent)
+                if self.stop_on_empty:
+                    return
                 live, draws = live[live != spent], draws + 1
-                shares = weights[live].cumsum()
-        if merger:
-            yield merger.flush(point)
+                shares, point = weights[live].cumsum(), here()

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from feedline.data.block import Block, discard
-from feedline.data.cursor import Cursor, Json, Point
+from feedline.data.cursor import START, Cursor, Json, Point
 
 if TYPE_CHECKING:
     from feedline.engine.run import Run
@@ -86,7 +86,7 @@ class Node:
     ignores_fields = False
     # What it does never depends on its elements' values, so ranks may run it on their own slices.
     ignores_values = False
-    # It gives one rank's share of its input, and is a `state.ranks.RankShare`.
+    # It gives one rank's share of its input, and has a `rank` and a `world_size`.
     shares_among_ranks = False
     # It does the same job if it runs apart on disjoint shares of its inputs. A loader needs this.
     divisible = False
@@ -166,6 +166,14 @@ class Node:
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         point, skip = self.seek(run, cursor) if cursor.skip else cursor
         return discard(self.read(run, point), skip)
+
+    def input_cursors(self, cursor: Cursor) -> Sequence[Cursor | None]:
+        """Where each input stands at this cursor's restart point; None for one that is spent."""
+        return ()
+
+    def take_over(self, run: Run, cursors: Sequence[Cursor]) -> Cursor:
+        """After `distribute`: this rank's cursor, given those of all ranks of an earlier world."""
+        raise NotImplementedError
 
     # Hooks for rewrites
 
@@ -315,6 +323,9 @@ class Unary(Node):
     def with_inputs(self, inputs: Sequence[Node]) -> Self:
         return replace(self, input=inputs[0])
 
+    def input_cursors(self, cursor: Cursor) -> Sequence[Cursor | None]:
+        return [cursor if self.one_to_one else cursor.point.get("input", START)]
+
 
 @dataclass(frozen=True, eq=False)
 class RowWise(Unary):
@@ -328,6 +339,9 @@ class RowWise(Unary):
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         for block in run.open(self.input, cursor):
             yield self.transform(run, block)
+
+    def take_over(self, run: Run, cursors: Sequence[Cursor]) -> Cursor:
+        return self.input.take_over(run, cursors)
 
     def output_count(self, counts: Sequence[int]) -> int:
         return counts[0]
@@ -347,6 +361,12 @@ class Nary(Node):
 
     def with_inputs(self, inputs: Sequence[Node]) -> Self:
         return replace(self, datasets=tuple(inputs))
+
+    def input_cursors(self, cursor: Cursor) -> Sequence[Cursor | None]:
+        return cursor.point.get("inputs") or [START] * len(self.datasets)
+
+    def input_runs(self, run: Run) -> list[Run]:
+        return [run.for_input(number) for number in range(len(self.datasets))]
 
     def settings(self) -> dict[str, Json]:
         return {"inputs": len(self.datasets), **super().settings()}

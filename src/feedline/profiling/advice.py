@@ -55,14 +55,8 @@ def on_ranks(plan: Node) -> Iterator[str]:
     world = rank_and_world()[1]
     if world == 1 or plan.has("shares_among_ranks") or not plan.has("makes_batches"):
         return
-    _, streams, obstacle = GlobalPlan.of(plan, False, None).streams
-    if obstacle:
-        yield f"Under fl.Loader, each of the {world} ranks reads all rows, because {obstacle}."
-    elif streams < world:
-        yield (
-            f"Under fl.Loader, the {world} ranks share {streams} streams, and so repeat one "
-            "another's reading: pass streams= a multiple of their number that divides the batch."
-        )
+    if waste := GlobalPlan.of(plan, False, None).repeated_work(world, slight=True):
+        yield f"Under fl.Loader, {waste}."
 
 
 def on_decoders(plan: Node) -> Iterator[str]:

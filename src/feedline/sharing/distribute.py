@@ -17,6 +17,7 @@ from feedline.ops.shuffle import Shuffle, shuffled
 from feedline.plan.node import EpochCounter, Node, Unary, epoch_counter, setting
 from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation
+from feedline.sharing.streams import commutes_with_sharing
 from feedline.sources.partitions import PartitionedSource, Partitions
 from feedline.state.ranks import shares_in
 
@@ -146,10 +147,6 @@ def read_assignment(
     if window > 1:
         blocks = shuffled(run, Feed(blocks), window, lambda n: derive(seed, first + n * window))
     return Feed(discard(blocks, one.low % window)).pieces(one.high - one.low)
-
-
-def commutes_with_sharing(step: Node) -> bool:
-    return step.per_element or step.repeats
 
 
 def distribute(plan: Node, rank: int, world_size: int, remainder: str) -> Node:

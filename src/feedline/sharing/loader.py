@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from feedline.data.columns import Array
+from feedline.data.cursor import START
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.skipped import Skipped
 from feedline.errors import one_of, warn, whole
@@ -41,15 +42,15 @@ class Loader:
         to: None for NumPy arrays, "torch" or "jax".
         device: Where to put each batch: a PyTorch device, or a JAX device or sharding. "cuda" is
             the GPU that is current when a pass begins, which trainers make the model's.
-        rank: By default from the launcher, when it is first needed. With tensor parallelism, pass
-            the data-parallel rank.
+        rank: By default from a JAX sharding over several hosts, or else from the launcher when it
+            is first needed. With PyTorch's tensor parallelism, pass the data-parallel rank.
         world_size: The number of ranks, found in the same way. It must divide the batch size.
         remainder: "drop" leaves out a short last global batch. "keep" gives every row once, in as
             many steps on every rank, so a rank's last batch may have no rows. By default it is
             kept if nothing is shuffled and the batching did not drop it.
         streams: How many shares a shuffled pipeline is read in. It decides the order, and must
             divide the batch size. Ranks beyond this number repeat one another's reading. By default
-            it is up to 32, and follows from the pipeline and its files.
+            it grows with the data and the batch. With 1, a finite epoch needs no counting.
         workers: Processes that run the pipeline's functions, for those that hold the GIL.
     """
 
@@ -77,7 +78,9 @@ class Loader:
             core.given_ranks = whole("rank", rank, 0), whole("world_size", world_size, 1)
             if core.given_ranks[0] >= core.given_ranks[1]:
                 raise ValueError(f"rank must be less than world_size, {world_size}, not {rank}")
-            core.plan()  # Raises if the batch does not divide.
+            core.global_plan.check_world(core.given_ranks[1])
+        if streams and streams > 1 and (obstacle := core.global_plan.streams.obstacle):
+            warn(f"streams={streams} has no effect, and every rank reads one, as {obstacle}")
         self._core = core
 
     @property
@@ -131,7 +134,7 @@ class Loader:
         Each document of a pack is included. The loader's own place does not change.
         """
         epoch = self._core.keeper.place().epoch
-        return self._core.global_plan.origins(epoch, whole("step", step, 0))
+        return self._core.plan_for(epoch).origins(epoch, whole("step", step, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out, as a small dict fit for JSON."""
@@ -158,13 +161,13 @@ class Loader:
         self._core.load(given)
 
     def __repr__(self) -> str:
-        (rank, world), (_, streams, obstacle) = self._core.ranks, self._core.global_plan.streams
-        sharing = f"every rank reads all rows, as {obstacle}" if obstacle else f"{streams} streams"
-        epoch, step, _ = self._core.keeper.place()
+        (rank, world), (epoch, step, _) = self._core.ranks, self._core.keeper.place()
+        sharing = self._core.plan_for(epoch).streams
         return f"<Loader rank {rank} of {world}, epoch {epoch}, step {step}; {sharing}>"
 
     def __copy__(self) -> Loader:
         loader = self._core.loader_with()
+        loader._core.finishing = self._core.finishing
         loader._core.keeper.move_to(self._core.keeper.place())
         return loader
 
@@ -191,9 +194,12 @@ class LoaderCore:
         self.resolved_remainder = self.remainder or _default_remainder(self.dataset_plan)
         keep = self.resolved_remainder == "keep"
         self.global_plan = GlobalPlan.of(self.dataset_plan, keep, self.streams)
-        self.endless = self.global_plan.for_rank(0, 1).endless
+        self.endless = self.dataset_plan.endless
         self.keeper = Keeper(goes_on=self.endless)
-        self._lengths: dict[int | None, int] = {}  # by epoch, or under None if all are alike
+        # An epoch that an earlier release began, and the plan under which it ends.
+        self.finishing: tuple[int, GlobalPlan] | None = None
+        self._lengths: dict[tuple[int | None, int], int] = {}
+        self._has_warned = False
 
     def loader_with(self, **changes: Any) -> Loader:
         """Another loader, at the start of epoch 0."""
@@ -203,18 +209,34 @@ class LoaderCore:
 
     @property
     def ranks(self) -> tuple[int, int]:
-        return self.given_ranks or self.trainer_ranks or rank_and_world()
+        return self.given_ranks or self.trainer_ranks or self._sharding_ranks or rank_and_world()
 
-    def plan(self) -> Node:
+    @cached_property
+    def _sharding_ranks(self) -> tuple[int, int] | None:
+        if self.to != "jax":
+            return None
+        from feedline.integrations.jax import data_parallel_rank
+
+        return data_parallel_rank(self.device)
+
+    def plan_for(self, epoch: int) -> GlobalPlan:
+        finishing = self.finishing and self.finishing[0] == epoch
+        plan = self.finishing[1] if self.finishing and finishing else self.global_plan
+        plan.streams.share_counting(*self.ranks)
+        return plan
+
+    def plan(self, epoch: int = 0) -> Node:
         """This rank's batches."""
-        plan = self.global_plan.for_rank(*self.ranks)
+        plan = self.plan_for(epoch).for_rank(*self.ranks, epoch)
         return rewrite(plan, lambda n: n.with_workers(self.workers)) if self.workers else plan
 
     def length(self, epoch: int) -> int:
         """The steps in an epoch, or INFINITE."""
-        key = None if self.global_plan.length_is_fixed else epoch
+        plan = self.plan_for(epoch)
+        alike = plan.length_is_fixed and plan is self.global_plan
+        key = None if alike else epoch, plan.streams.sharers.stale
         if key not in self._lengths:
-            self._lengths[key] = self.global_plan.length(epoch)
+            self._lengths[key] = plan.length(epoch)
         if not self._lengths[key]:
             raise self._no_steps(epoch)
         return self._lengths[key]
@@ -230,49 +252,69 @@ class LoaderCore:
 
     @cached_property
     def _pipeline(self) -> Pipeline:
-        remainder, streams = self.resolved_remainder, self.global_plan.streams.number
-        return states.description(self.dataset_plan, remainder=remainder, streams=streams)
+        return states.description(self.dataset_plan)
 
     def state(self, unused: int = 0) -> dict[str, Any]:
         """The state before the last `unused` batches, which a trainer has fetched ahead."""
-        return states.save(self._pipeline, states.Place(*self.keeper.place(unused)))
+        place = self.keeper.place(unused)
+        settings, plan = self.plan_for(place.epoch).settings, None
+        if place.step:
+            plan = self.plan_for(place.epoch).for_rank(*self.ranks, place.epoch)
+        return states.save(self._pipeline, settings, place, plan)
 
     def load(self, saved: Sequence[Mapping[str, Any]]) -> None:
-        *steps, settings = self._pipeline
-        dropping = settings | {"remainder": "drop"}
-        if self.remainder is None and saved and _settings_in(saved[0]) == dropping:
-            settings = dropping  # Leaving out the last batch changes no step before it.
-        place, known = states.load(saved, [*steps, settings])
-        if place.step and self.global_plan.streams.number > 1:
-            rows = self.global_plan.rank_rows(*self.ranks)
-            if not rows.seeks_by_arithmetic and (unknown := set(rows.own_streams) - known):
+        settings = states.settings_in(saved, self._pipeline)
+        epoch, step = saved[0]["epoch"], saved[0]["step"]
+        self.global_plan.streams.share_counting(*self.ranks)
+        plan, cursor = self._plan_under(settings), START
+        if step:
+            plan.streams.share_counting(*self.ranks)
+            cursor, replayed = states.cursor_in(saved, plan.for_rank(*self.ranks, epoch))
+            if replayed:
                 warn(
-                    f"{len(unknown)} of this rank's streams are replayed up to step {place.step}, "
-                    "as the state has no cursor for them; to resume at once, save "
+                    f"{replayed} of this rank's streams are replayed up to step {step}, as the "
+                    "state has no cursor for them; to resume at once, save "
                     "loader.all_ranks.state_dict(), or a list of all ranks' states"
                 )
-        self.keeper.move_to(Place(*place))
+        self.finishing = (epoch, plan) if step and plan is not self.global_plan else None
+        self._lengths.pop((epoch, 0), None)
+        self.keeper.move_to(Place(epoch, step, cursor))
+
+    def _plan_under(self, saved: Mapping[str, Any]) -> GlobalPlan:
+        """Under an earlier order, the state decides what the user has left to the defaults."""
+        if saved["order"] == self.global_plan.order:
+            states.check_settings(saved, self.global_plan.settings)
+            return self.global_plan
+        given = {"remainder": self.remainder, "streams": saved["streams"] > 1 and self.streams}
+        states.check_settings(saved, {**saved, **{name: v for name, v in given.items() if v}})
+        keep = saved["remainder"] == "keep"
+        return GlobalPlan.of(self.dataset_plan, keep, saved["streams"], saved["order"])
 
     def _open(self, place: Place) -> DatasetIterator | Ahead:
         """This rank's batches from a place on, converted and on their way to the device."""
+        whole, world_size = self.plan_for(place.epoch), self.ranks[1]
+        if not self._has_warned and (waste := whole.repeated_work(world_size)):
+            self._has_warned = True
+            warn(waste)
+        if self._sharding_ranks and not whole.cuts_evenly(world_size, place.epoch):
+            raise ValueError(
+                "hosts would get slices of unequal length, which make no global array; use "
+                "batches of a fixed size, and pass remainder='drop'"
+            )
         batches: DatasetIterator
         if self.to == "torch":
             from feedline.integrations.tensors import TensorIterator, on_device
 
-            batches = TensorIterator(self.plan(), place.epoch)
+            batches = TensorIterator(self.plan(place.epoch), place.epoch)
         else:
-            batches = DatasetIterator(self.plan(), place.epoch)
+            batches = DatasetIterator(self.plan(place.epoch), place.epoch)
         batches._seek(place.cursor)
         self.skipped = batches.skipped
         if self.to == "jax":
             from feedline.integrations.jax import DevicePut
 
-            return DevicePut(self.device).ahead(batches)
+            return DevicePut(self.device, self.ranks).ahead(batches)
         return batches if self.device is None else on_device(batches, self.device)
-
-
-def _settings_in(state: Any) -> Any:
-    return state.get("pipeline", [None])[-1] if isinstance(state, Mapping) else None
 
 
 def _default_remainder(plan: Node) -> str:

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from feedline.config import MIB
 from feedline.data.columns import Array, Numbers
-from feedline.data.cursor import START, Cursor
+from feedline.data.cursor import START, Cursor, Json
 from feedline.data.lists import flatten
 from feedline.data.origins import Lineage
 from feedline.engine.count import count, count_is_fixed
 from feedline.engine.run import Run
 from feedline.ops.batch import Batch
+from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength
 from feedline.ops.collate import group
 from feedline.plan.node import INFINITE, UNKNOWN, Node
 from feedline.plan.rewrite import chain, optimize, peel
-from feedline.sharing.batches import RankBatches, SlicedBatches
-from feedline.sharing.slots import RankRows
-from feedline.sharing.streams import Streams, plan_streams
+from feedline.sharing.batches import SlicedBatches
+from feedline.sharing.slots import RankBatches, RankRows
+from feedline.sharing.streams import Streams
+from feedline.sharing.upgrade import FirstStreams
+from feedline.sources.partitions import PartitionedSource
 from feedline.state.ranks import shares_in
+
+ORDER = 2  # Version 1 of the loader's state was saved under order 1.
+# Repeated work is worth a warning from so many ranks to a stream, and so many stored bytes.
+_MANY_SHARERS, _MUCH_DATA = 4, 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -33,59 +42,120 @@ class GlobalPlan:
     per_batch: list[Node]  # steps that each rank runs on its slices
     batch_size: int | None  # if it is fixed
     keep_remainder: bool
+    remainder: str  # the loader's setting, which the batching can overrule
+    order: int
 
     @classmethod
-    def of(cls, plan: Node, keep_remainder: bool, streams: int | None) -> GlobalPlan:
+    def of(
+        cls, plan: Node, keep_remainder: bool, streams: int | None, order: int = ORDER
+    ) -> GlobalPlan:
+        """It reads and counts nothing."""
         if any(share.world_size > 1 for share in shares_in(plan)):
             raise ValueError("a Loader shares the rows among ranks itself; leave out distribute()")
+        remainder = "keep" if keep_remainder else "drop"
+        kind = Streams if order == ORDER else FirstStreams
         batches, per_batch = peel(optimize(plan), lambda s: s.one_to_one or s.ignores_values)
-        if not isinstance(batches, Batch):
-            if not batches.has("makes_batches"):
+        if isinstance(batches, Batch):
+            if streams and batches.size % streams:
                 raise ValueError(
-                    "a Loader takes global batches; end the dataset with batch(n), or with "
-                    "unbatch().batch(n) if its elements are batches already"
+                    f"streams must divide the batch size, {batches.size}, and {streams} does not"
                 )
-            last = peel(batches, lambda step: not step.makes_batches)[0]
-            whole = plan_streams(batches, None, streams)
-            if not batches.makes_batches:
-                whole = whole._replace(obstacle=f"{batches.kind} must see whole batches")
-            return cls(whole, [], None, per_batch, last.batch_size, keep_remainder)
-        base, steps = peel(batches.input, lambda s: _is_per_row(s) or s.repeats or s.shuffles)
-        rows = chain(base, (step for step in steps if not _is_per_row(step)))
-        per_row, keep = list(filter(_is_per_row, steps)), keep_remainder > batches.drop_remainder
-        streamed = plan_streams(rows, batches.size, streams)
-        return cls(streamed, per_row, batches, per_batch, batches.size, keep)
+            base, steps = peel(batches.input, lambda s: _is_per_row(s) or s.repeats or s.shuffles)
+            rows = kind(
+                chain(base, (s for s in steps if not _is_per_row(s))), batches.size, streams
+            )
+            per_row = list(filter(_is_per_row, steps))
+            keep = keep_remainder and not batches.drop_remainder
+            return cls(rows, per_row, batches, per_batch, batches.size, keep, remainder, order)
+        if not batches.has("makes_batches"):
+            raise ValueError(
+                "a Loader takes global batches; end the dataset with batch(n). If its elements are "
+                "batches already, end it with unbatch().batch(n), and pass streams=1 so that each "
+                "keeps its rows"
+            )
+        last, later = peel(batches, lambda step: not step.makes_batches)
+        obstacle = f"{batches.kind} must see whole batches"
+        if not later:
+            obstacle = "the batches' sizes follow from the data"
+        if isinstance(last, BucketBySequenceLength | BatchByTokens) and order == ORDER:
+            last = replace(last, drop_remainder=last.drop_remainder or not keep_remainder)
+        whole = kind(chain(last, later), 1, streams, obstacle)
+        return cls(whole, [], None, per_batch, last.batch_size, keep_remainder, remainder, order)
 
-    def for_rank(self, rank: int, world_size: int) -> Node:
+    @property
+    def settings(self) -> dict[str, Json]:
+        """What decides the batches, beside the dataset."""
+        return {"remainder": self.remainder, "streams": self.streams.number, "order": self.order}
+
+    def cuts_evenly(self, world_size: int, epoch: int) -> bool:
+        """Whether all ranks' slices of each batch have one length."""
+        if world_size == 1 or (self.batch_size and not self.keep_remainder):
+            return True
+        if self.batch is None:
+            return False
+        rows = self.streams.plan(epoch)
+        last = 0 if rows.endless else count(rows, epoch) % self.batch.size
+        return not last % math.lcm(world_size, self.streams.number)
+
+    def check_world(self, world_size: int) -> None:
         if self.batch_size and self.batch_size % world_size:
             raise ValueError(
                 f"the global batch of {self.batch_size} does not divide among {world_size} ranks; "
                 "batch(n) counts all ranks' rows together, so give it a multiple of their number"
             )
+
+    def for_rank(self, rank: int, world_size: int, epoch: int) -> Node:
+        self.check_world(world_size)
+        rows, fetching = self.streams.plan(epoch), list[Node]()
         if self.batch is None:
             least = 0 if self.keep_remainder else self.batch_size or 0
-            return chain(SlicedBatches(self.streams.plan, rank, world_size, least), self.per_batch)
-        rows = chain(self.rank_rows(rank, world_size), self.per_row)
-        rows = rows.for_batches_of(self.batch.size // world_size)
+            allows_empty = self.keep_remainder or self.order != ORDER
+            sliced = SlicedBatches(rows, rank, world_size, least, allows_empty)
+            return chain(sliced, self.per_batch)
+        size = self.batch.size
+        if world_size > 1 and self.streams.number == 1:
+            rows, fetching = _by_number(rows, size - size // world_size)
+        own = RankRows(rows, size, self.streams.number, rank, world_size, self.keep_remainder)
+        rows = chain(own, [*fetching, *self.per_row]).for_batches_of(size // world_size)
         return chain(RankBatches(rows, self.batch), self.per_batch)
 
-    def rank_rows(self, rank: int, world_size: int) -> RankRows:
-        plan, number, _ = self.streams
-        return RankRows(plan, self.batch_size or 1, number, rank, world_size, self.keep_remainder)
+    def repeated_work(self, world_size: int, slight: bool = False) -> str | None:
+        """What to tell the user if ranks repeat much work or, with `slight`, any."""
+        streams = self.streams
+        if not slight and (
+            world_size < _MANY_SHARERS * streams.number
+            or sum(sum(source.file_sizes() or ()) for source in streams.sources) < _MUCH_DATA
+        ):
+            return None
+        if streams.obstacle:
+            if self.batch and _by_number(streams.rows, self.batch.size)[1]:
+                return None
+            return f"each of the {world_size} ranks reads all rows, because {streams.obstacle}"
+        if world_size <= streams.number:
+            return None
+        return (
+            f"the {world_size} ranks share {streams.number} streams, and so repeat one another's "
+            "work; pass streams= a multiple of their number, and if the files are few and "
+            "compressed, or have few row groups, write them again as smaller ones"
+        )
 
     @property
     def length_is_fixed(self) -> bool:
-        return self.streams.plan.endless or count_is_fixed(self.streams.plan)
+        return self.streams.rows.endless or count_is_fixed(self.streams.rows)
 
     def length(self, epoch: int) -> int:
         """The steps in an epoch, or INFINITE. It runs no more of the pipeline than decides them."""
         whole = replace(self, per_row=[], per_batch=[s for s in self.per_batch if not s.one_to_one])
-        if (plan := whole.for_rank(0, 1)).endless:
+        if chain(self.streams.rows, whole.per_batch).endless:
             return INFINITE
-        rows = self.streams.plan
-        if self.batch is None or (plan.has("repeats") and not self.length_is_fixed):
+        rows, plan = self.streams.plan(epoch), whole.for_rank(0, 1, epoch)
+        if self.batch is None or (
+            any(s.repeats for s in whole.per_batch) and plan.cardinality() == UNKNOWN
+        ):
             return count(plan, epoch)
-        steps = INFINITE if rows.endless else self.rank_rows(0, 1).steps_for(count(rows, epoch))
+        size, steps = self.batch.size, INFINITE
+        if not rows.endless:
+            steps = (count(rows, epoch) + (size - 1) * self.keep_remainder) // size
         for step in whole.per_batch:
             steps = step.output_count([steps])
         assert steps != UNKNOWN
@@ -99,10 +169,10 @@ class GlobalPlan:
         )
         if self.batch and not per_row:
             lean = replace(lean, batch=replace(self.batch, assemble=group))
-        plan, cursor = lean.for_rank(0, 1), START.advanced(step)
+        plan, cursor = lean.for_rank(0, 1, epoch), START.advanced(step)
         merges = (
             n.groups_rows or (n.inputs[1:] and not n.keeps_elements)
-            for n in self.streams.plan.walk()
+            for n in self.streams.rows.walk()
         )
         if not any(merges):
             return _origins(plan, epoch, cursor, step)[0]
@@ -113,6 +183,16 @@ class GlobalPlan:
 
 def _is_per_row(step: Node) -> bool:
     return step.one_to_one or (step.drops_failures and step.inputs[0].one_to_one)
+
+
+def _by_number(rows: Node, gap: int) -> tuple[Node, list[Node]]:
+    """The plan on row numbers and the steps that then read a rank's own, if the files allow it."""
+    source, steps = peel(rows, lambda s: s.keeps_elements and s.ignores_fields and s.keeps_order)
+    if not isinstance(source, PartitionedSource):
+        return rows, []
+    source.look_up_count(scan=not rows.has("stops_early"))
+    numbers, fetching = peel(source.by_number(gap))
+    return chain(numbers, steps), fetching
 
 
 def _origins(

@@ -1,18 +1,24 @@
-"""A rank's rows: those in its slots of each global batch, taken from the streams that fill them."""
+"""A rank's batches: the rows in its slots of each global batch, from the streams that fill them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.data.block import Block, discard, join
+from feedline.data.block import Block, discard, join, trail
 from feedline.data.columns import Numbers
-from feedline.data.cursor import START, Point
+from feedline.data.cursor import START, Cursor, Point
 from feedline.data.feed import Feed
 from feedline.engine.gather import Interleaved, Rotation
 from feedline.engine.run import Run
-from feedline.plan.node import Unary
+from feedline.engine.schema import sample
+from feedline.ops.batch import Batch
+from feedline.ops.ignore_errors import IgnoreErrors
+from feedline.plan.node import Node, Unary
+from feedline.plan.rewrite import peel
+from feedline.sharing.dealing import Deal, even_cut
 
 
 @dataclass
@@ -27,14 +33,15 @@ class _Steps(NamedTuple):
 
     parts: list[list[Block]]
     count: int  # type: ignore[assignment]
-    point: Point
+    step: int
+    trails: dict[int, Callable[[int], Cursor]]  # by stream: its cursor after some of those rows
 
 
 @dataclass(frozen=True, eq=False)
 class RankRows(Unary):
-    """The restart point is a "step", and under "streams" a "step" and "cursor" for some of them.
+    """Only `RankBatches` opens it, with its own restart point and a `Progress` to fill in.
 
-    The step alone decides the position. A stream's cursor only saves replaying it up to there.
+    A block's cursor has its first "step", and the "trails" of its streams.
     """
 
     kind = "rank_rows"
@@ -51,22 +58,18 @@ class RankRows(Unary):
         return range(self.rank * size, (self.rank + 1) * size)
 
     @property
-    def _share(self) -> int:
+    def share(self) -> int:
         """The slots of one stream."""
         return self.batch_size_in_all // self.streams
 
     @property
     def own_streams(self) -> range:
-        return range(self.slots.start // self._share, -(-self.slots.stop // self._share))
+        return range(self.slots.start // self.share, -(-self.slots.stop // self.share))
 
     @property
     def seeks_by_arithmetic(self) -> bool:
-        """Whether each stream's position follows from the step, through `StreamShare.seek`."""
-        return self.streams > 1 and all(
-            node.can_seek and (node.one_to_one or node.keeps_elements) and not node.shuffles
-            for node in self.input.walk()
-            if node.inputs
-        )
+        """Whether each stream's position follows from the step, without replaying."""
+        return self.streams > 1 and _is_arithmetic(self.input)
 
     def steps_for(self, rows: int) -> int:
         size = self.batch_size_in_all
@@ -77,25 +80,25 @@ class RankRows(Unary):
         return counts[0]
 
     def _open_stream(self, run: Run, stream: int, step: int, known: Mapping[str, Any]) -> Feed:
-        run = replace(run.beside(len(self.own_streams)), stream=stream, streams=self.streams)
-        saved = known.get(str(stream))
-        if saved and saved["step"] <= step:
-            cursor = saved["cursor"].advanced((step - saved["step"]) * self._share)
-        elif self.streams == 1 or self.seeks_by_arithmetic:
+        own = self.own_streams
+        run = replace(run.beside(len(own)), stream=stream, streams=self.streams, local_streams=own)
+        saved, arithmetic = known.get(str(stream)), self.seeks_by_arithmetic
+        if saved and (saved["step"] == step or (saved["step"] < step and not arithmetic)):
+            cursor = saved["cursor"].advanced((step - saved["step"]) * self.share)
+        elif self.streams == 1 or arithmetic:
             cursor = START.advanced(step * self.batch_size_in_all)
         else:
-            return Feed(discard(run.open(self.input), step * self._share))
+            return Feed(discard(run.open(self.input), step * self.share))
         return Feed(run.open(self.input, cursor))
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         return iter(run.map(self._own_rows, self._steps(run, point), ahead=2, ramp=True))
 
     def _steps(self, run: Run, point: Point) -> Iterator[_Steps]:
-        step, progress, share = point["step"], point["progress"], self._share
+        step, progress, share = point["step"], point["progress"], self.share
         feeds = [self._open_stream(run, s, step, point["streams"]) for s in self.own_streams]
         # With several streams, the total tells a rank whether the others have a full last batch.
         total = self.input.cardinality() if self.streams > 1 else -1
-        remembered = () if self.seeks_by_arithmetic else self.own_streams
         while total < 0 or step < self.steps_for(total):
             # The first steps take no stream past its first block, which would start it reading on.
             ready = [feed.ready() for feed in feeds]
@@ -105,33 +108,26 @@ class RankRows(Unary):
             count = max(1, min(at_hand, fitting) if len(feeds) > 1 else at_hand)
             if total >= 0:
                 count = max(1, min(count, total // self.batch_size_in_all - step))
-            cursors = {
-                str(stream): {"step": step, "cursor": feed.cursor}
-                for stream, feed in zip(remembered, feeds)
-                if feed.at_hand
-            }
-            here, parts = (
-                {"step": step, "streams": cursors},
-                [_rows(f, count * share) for f in feeds],
-            )
+            first, parts = step, [_rows(feed, count * share) for feed in feeds]
+            trails = {stream: trail(part) for stream, part in zip(self.own_streams, parts) if part}
             lengths = [sum(map(len, part)) for part in parts]
             if whole := min(lengths) // share:
                 progress.steps = step = step + whole
-                yield _Steps(parts, whole, here)
+                yield _Steps(parts, whole, first, trails)
             if whole < count:
                 if error := next((feed.error for feed in feeds if feed.error), None):
                     raise error
                 assert not (whole and self.keep_remainder and self.streams == 1)
                 if self.keep_remainder and (total >= 0 or (self.streams == 1 and lengths[0])):
                     progress.steps = step + 1
-                    yield _Steps(parts, 0, here)
+                    yield _Steps(parts, 0, first, trails)
                 return
 
     def _own_rows(self, steps: _Steps) -> Block:
-        slots, share = self.slots, self._share
+        slots, share = self.slots, self.share
         first = slots.start - self.own_streams.start * share  # among the slots of its streams
         if not steps.count:
-            return self._own_remainder(steps.parts).at(**steps.point)
+            return self._own_remainder(steps.parts).at(step=steps.step, trails=steps.trails)
         parts = [join(part).slice(0, steps.count * share) for part in steps.parts]
         rows, width = parts[0], len(parts) * share
         if len(parts) > 1:
@@ -140,14 +136,14 @@ class RankRows(Unary):
         if len(slots) < width:
             own = np.arange(steps.count)[:, None] * width + first + np.arange(len(slots))
             rows = rows.take(own.ravel())
-        return rows.at(**steps.point)
+        return rows.at(step=steps.step, trails=steps.trails)
 
     def _own_remainder(self, parts: list[list[Block]]) -> Block:
         """Of the short last batch. Many streams are about equally short; one is cut evenly."""
         own = []
         for stream, part in zip(self.own_streams, parts):
             start, stop = (
-                max(n - stream * self._share, 0) for n in (self.slots[0], self.slots.stop)
+                max(n - stream * self.share, 0) for n in (self.slots[0], self.slots.stop)
             )
             rows = join(part) if part else _NOTHING
             if self.streams == 1:
@@ -165,9 +161,115 @@ def _rows(feed: Feed, count: int) -> list[Block]:
     return rows
 
 
-def even_cut(rows: Any, rank: int, world_size: int) -> tuple[Any, Any]:
-    """A rank's part of so many rows, or of each of an array of counts. Early ranks get more."""
-    return -(-rows * rank // world_size), -(-rows * (rank + 1) // world_size)
+def _is_arithmetic(node: Node) -> bool:
+    if isinstance(node, Deal) or not node.inputs:
+        return node.can_seek and not getattr(node, "drifts", False)
+    keeps_count = node.can_seek and (node.one_to_one or node.keeps_elements) and not node.shuffles
+    return keeps_count and all(map(_is_arithmetic, node.inputs))
 
 
 _NOTHING = Block((), Numbers(np.zeros(0, np.int64)))
+
+
+@dataclass(frozen=True, eq=False)
+class RankBatches(Unary):
+    """Collates a rank's rows step by step.
+
+    The restart point is a "step", and under "streams" a "step" and "cursor" for some of them. The
+    step alone decides the position. A stream's cursor only saves replaying it up to there.
+
+    The steps between `RankRows` and this run on this rank's rows alone. If they drop rows that
+    failed, that step's batch is shorter, and the other rows' cursors tell which step they are in.
+    """
+
+    kind = "rank_batches"
+    makes_batches = groups_rows = True
+
+    batch: Batch  # the step that this stands for
+
+    @cached_property
+    def _parts(self) -> tuple[RankRows, list[Node]]:
+        rows, steps = peel(self.input, lambda step: not isinstance(step, RankRows))
+        assert isinstance(rows, RankRows)
+        return rows, steps
+
+    @property
+    def rows(self) -> RankRows:
+        return self._parts[0]
+
+    def output_count(self, counts: Sequence[int]) -> int:
+        return self.rows.steps_for(self.rows.input.cardinality())
+
+    def seek(self, run: Run, cursor: Cursor) -> Cursor:
+        return Cursor({**cursor.point, "step": cursor.point.get("step", 0) + cursor.skip})
+
+    def read(self, run: Run, point: Point) -> Iterator[Block]:
+        point = {"step": 0, "streams": {}, **point}
+        step, size, progress = point["step"], len(self.rows.slots), Progress()
+        cursor = Cursor({**point, "progress": progress})
+        dropping = [node for node in self._parts[1][::-1] if isinstance(node, IgnoreErrors)]
+        for node in dropping:
+            cursor = node.cursor_at(cursor)
+        held: list[tuple[int, Block]] = []  # each with the position of its first row
+        points: list[Point] = []  # of those blocks
+
+        def batches(stop: int, like: Block | None) -> Block:
+            nonlocal held, step
+            bounds = np.arange(step, stop + 1) * size
+            offsets = sum((np.clip(bounds - at, 0, len(b)) for at, b in held), 0 * bounds)
+            rows = join(
+                [b.slice(0, bounds[-1] - at) for at, b in held if at < bounds[-1]]
+                or [self._no_rows(run, like)]
+            )
+            held = [
+                (max(at, bounds[-1]), b.slice(max(bounds[-1] - at, 0)))
+                for at, b in held
+                if at + len(b) > bounds[-1]
+            ]
+            while len(points) > 1 and points[1]["step"] <= step:
+                points.pop(0)
+            after, step = partial(self._point_at, points.copy(), step), stop
+            return self.batch.assemble(run, rows, offsets).traced(after)
+
+        block = None
+        for block in run.open(self.input, cursor):
+            at = block.cursor
+            for node in dropping:
+                (at,) = node.input_cursors(at)
+            if not points or at.point["step"] != points[-1]["step"]:
+                points.append(at.point)
+            held.append((position := at.point["step"] * size + at.skip, block))
+            if (complete := (position + len(block)) // size) > step:
+                yield batches(complete, block)
+        if progress.steps > step:
+            yield batches(progress.steps, block)
+
+    def _point_at(self, points: list[Point], first: int, steps: int) -> Point:
+        step = first + steps
+        latest = next((point for point in reversed(points) if point["step"] <= step), None)
+        trails = latest["trails"] if latest else {}
+        rows = (step - latest["step"]) * self.rows.share if latest else 0
+        streams = {str(n): {"step": step, "cursor": after(rows)} for n, after in trails.items()}
+        return {"step": step, "streams": streams}
+
+    @staticmethod
+    def stream_cursors(cursor: Cursor) -> dict[int, Cursor]:
+        """Of the streams that a cursor knows, each at or before its step."""
+        known = cursor.point.get("streams", {})
+        return {int(stream): saved["cursor"] for stream, saved in known.items()}
+
+    @staticmethod
+    def pool(cursors: Sequence[Cursor]) -> None:
+        """Lets the first of several ranks' cursors know the streams of all."""
+        for other in cursors[1:] if cursors[0].point else ():
+            cursors[0].point["streams"].update(other.point.get("streams", {}))
+
+    def _no_rows(self, run: Run, like: Block | None) -> Block:
+        """No rows, in columns of the right types."""
+        like = like or sample(self.batch.input, 1, run.options)
+        if like is None:
+            raise ValueError(
+                "every row failed, so a batch has no fields; see loader.skipped.errors"
+            )
+        empty = like.slice(0, 0)
+        return Block(empty.data, empty.origins, keys=np.zeros(0, np.uint64) if run.keyed else None)

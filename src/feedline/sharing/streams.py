@@ -1,112 +1,317 @@
 """Turning the steps before a pipeline's `batch` into the plan that each stream runs."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from __future__ import annotations
 
-from feedline.config import MIB
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from feedline.config import KIB, MIB
+from feedline.engine.run import Run
+from feedline.ops.batch import Unbatch
+from feedline.ops.blend import Blend
+from feedline.ops.cache import Cache
+from feedline.ops.combine import Concatenate
+from feedline.ops.interleave import Interleave
+from feedline.ops.pack import Pack
+from feedline.ops.positions import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import Split
-from feedline.plan.node import UNKNOWN, Node
-from feedline.plan.rewrite import chain, peel
-from feedline.sharing.distribute import commutes_with_sharing
-from feedline.sharing.shares import StreamShare, shares_of
+from feedline.plan.node import Nary, Node
+from feedline.plan.rewrite import chain, peel, rewrite
+from feedline.sharing.counts import Counts, Draws, Sharers, SplitCounts, StoredCounts
+from feedline.sharing.dealing import Deal, deals_in, largest_divisor
+from feedline.sharing.deck import FAIR_SAMPLE, Deck, RowDeal, sample_size
+from feedline.sharing.packs import PackCounts, PackDeal
 from feedline.sources.partitions import PartitionedSource
 
-_LEAST_STREAM_BYTES = 16 * MIB
+Made = TypeVar("Made")
+# Given a source, the steps that follow it, its shuffle, and whether later steps join its rows.
+DealSource = Callable[[PartitionedSource, list[Node], Shuffle | None, bool], Node]
+
+NOT_SHUFFLED = "nothing is shuffled, so the order is the dataset's own"
+_MOST_STREAMS = 1024
+_ROWS_WHEN_DRIFTING = 1024  # in a stream's pass, so that streams end theirs at about one time
 
 
-class Streams(NamedTuple):
-    plan: Node
-    number: int
-    # Why there is only one stream, so that every rank repeats its work; None if there may be more.
-    obstacle: str | None
+class Streams:
+    """The rows before a pipeline's batching, as streams give them.
+
+    Attributes:
+        obstacle: Why there can be only one stream, so that every rank repeats its work; or None.
+    """
+
+    def __init__(
+        self, rows: Node, batch_size: int, wanted: int | None, obstacle: str | None = None
+    ):
+        shared = _with_caches_as_sources(rows)
+        self.obstacle = obstacle or _obstacle(shared)
+        self.rows = rows if self.obstacle else shared
+        self.sharers = Sharers()
+        self._batch_size, self._wanted = batch_size, wanted
+        self._made: dict[Hashable, Any] = {}  # counts and decks of the latest plan
+        self._earlier: dict[Hashable, Any] = {}
+        self._latest: tuple[Hashable, Node] | None = None
+
+    def __str__(self) -> str:
+        return f"one stream, as {self.obstacle}" if self.obstacle else f"{self.number} streams"
+
+    @cached_property
+    def sources(self) -> list[PartitionedSource]:
+        return [node for node in self.rows.walk() if isinstance(node, PartitionedSource)]
+
+    def share_counting(self, rank: int, world_size: int) -> None:
+        self.sharers.rank, self.sharers.world_size = rank, world_size
+        for source in self.sources:
+            source.share_counting(rank, world_size)
+
+    @cached_property
+    def number(self) -> int:
+        return 1 if self.obstacle else self._wanted or self._default_number()
+
+    @cached_property
+    def _follows_data(self) -> bool:
+        """Whether only reading the rows can tell how far streams get with equally many."""
+        return any(
+            (node.count_follows_data and not _is_countable_split(node))
+            or node.groups_rows
+            or (isinstance(node, Blend) and node.by is not None and node.endless)
+            for node in self.rows.walk()
+        )
+
+    def plan(self, epoch: int) -> Node:
+        """It counts the rows, if the epoch is finite and they have not been counted."""
+        key = epoch, self.sharers.stale
+        if not self._latest or self._latest[0] != key:
+            self._earlier, self._made = self._made, {}
+            self._latest = key, self._build(epoch)
+        return self._latest[1]
+
+    def _build(self, epoch: int) -> Node:
+        rows = self.rows
+        if self.number > 1:  # A thread for each stream would be too many.
+            rows = rewrite(rows, lambda node: node.inputs[0] if node.transparent else node)
+        if self.obstacle or (self._follows_data and (rows.endless or self.number == 1)):
+            return with_deals(rows, self.number, self._uncounted)
+        with Run.start(rows, epoch=epoch) as run:
+            return in_turn(self._counted(rows, run, None, []))[0]
+
+    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = self._earlier.get(key) or make()
+        return self._made[key]  # type: ignore[no-any-return]
+
+    def _deal(
+        self,
+        rows: Node,
+        shuffle: Shuffle | None,
+        counts: Counts | None = None,
+        joined: bool = False,
+        drifts: bool = False,
+    ) -> RowDeal:
+        source = peel(rows)[0]
+        assert isinstance(source, PartitionedSource)
+        least = 4 * sample_size(drifts) * self.number
+        make = partial(Deck, source, shuffle, counts, least, joined and not shuffle)
+        deck = self._once((source, shuffle and shuffle.counter, counts, joined), make)
+        deal = RowDeal(rows, deck, drifts=drifts)
+        return replace(deal, counter=shuffle.counter) if shuffle else deal
+
+    def _uncounted(
+        self, source: PartitionedSource, steps: list[Node], shuffle: Shuffle | None, joined: bool
+    ) -> Node:
+        if self.number == 1 and not shuffle:
+            return chain(source, steps)
+        return chain(self._deal(source, shuffle, None, joined, drifts=self.number > 1), steps)
+
+    # Equal output
+
+    def _counted(
+        self, node: Node, run: Run, outer: Shuffle | None, later: list[Node], packed: bool = False
+    ) -> Node:
+        """The plan followed by the steps `later`, such that streams give equally many elements.
+
+        Steps that change the count move down to their source, and are dealt with it. Before a
+        pack, all steps do.
+        """
+        base, steps = peel(node, lambda step: _goes_by_row(step) or step.shuffles)
+        shuffle = _widest(steps, outer)
+        by_row = [step for step in steps if not step.shuffles] + later
+        changing = [n for n, step in enumerate(by_row, 1) if step.count_follows_data]
+        cut = len(by_row) if packed else max(changing, default=0)
+        counted, rest = by_row[:cut], by_row[cut:]
+
+        if isinstance(base, PartitionedSource):
+            base = self._counted_source(base, run, shuffle, counted, packed)
+        elif isinstance(base, Pack):
+            pack = chain(self._counted(base.input, run, None, [], packed=True), [base])
+            assert isinstance(pack, Pack)
+            base = PackDeal(pack, PackCounts(pack, self.number, _draws(run)))
+        elif isinstance(base, Repeat):
+            passes = (
+                self._counted(base.input, run.in_pass(number), shuffle, counted, packed)
+                for number in range(1 if base.count is None else max(base.count, 1))
+            )
+            first = next(passes)
+            varies = base.count and any(map(_varies, deals_in(first)))
+            base = _Passes((first, *passes)) if varies else chain(first, [base])
+        else:
+            assert isinstance(base, Nary)
+            inputs = zip(base.inputs, base.input_runs(run))
+            base = base.with_inputs(
+                [self._counted(*one, shuffle, counted, packed) for one in inputs]
+            )
+        return chain(base, [*_remaining_shuffles(steps, self.number), *rest])
+
+    def _counted_source(
+        self,
+        source: PartitionedSource,
+        run: Run,
+        shuffle: Shuffle | None,
+        steps: list[Node],
+        packed: bool,
+    ) -> Node:
+        changing = [step for step in steps if step.count_follows_data]
+        if not (packed or source.count_follows_data) and all(map(_goes_by_origin, changing)):
+            splits = tuple(step for step in changing if isinstance(step, Split))
+            key = source, *(split.lottery for split in splits), *map(repr, splits)
+            counts = self._once(key, partial(SplitCounts, source, splits)) if splits else None
+            deal = self._deal(chain(source, splits), shuffle, counts)
+            return chain(deal, (step for step in steps if step not in changing))
+
+        plan = chain(source, steps)
+
+        def counts_for(draws: Draws) -> StoredCounts:
+            key = source, *steps, packed, draws, self.sharers.stale
+            return self._once(key, partial(StoredCounts, plan, self.sharers, draws, packed))
+
+        if plan.has("needs_keys") or (stored := counts_for(Draws())).random:
+            stored = counts_for(_draws(run))
+        if packed:
+            return chain(self._deal(source, shuffle, stored, joined=True), steps)
+        return self._deal(plan, shuffle, stored)
+
+    # The default number
+
+    def _default_number(self) -> int:
+        """The most streams that are of use and divide the batch. It decides the order.
+
+        Each stream costs a rank some time for every block, which only enough data repays. Where
+        streams do no more than read, it takes far more.
+        """
+        rows, batch = self.rows, self._batch_size
+        decks = [Deck(source, Shuffle(source, None, 0)) for source in self.sources]
+        working = any(
+            (node.per_element or node.count_follows_data)
+            and not (node.transparent or _goes_by_origin(node))
+            for node in rows.walk()
+        )
+        nested = any(isinstance(node, Interleave) for node in rows.walk())
+        # Nothing tells the cost of rows that name files, or that are in memory.
+        size = sum(
+            MIB * deck.partitions.rows
+            if nested
+            else deck.stored_bytes or KIB * working * deck.partitions.rows
+            for deck in decks
+        )
+        row_bytes = size / max(sum(deck.partitions.rows for deck in decks), 1)
+        if working:
+            most = max(8, size / (256 * KIB * len(decks)))
+        else:
+            most = max(8, min(32, size / (16 * MIB)), size / (64 * MIB))
+        if not rows.has("groups_rows"):  # No rank takes just a few bytes of a batch.
+            most = min(most, max(64, batch * row_bytes / (4 * KIB)))
+        drifts = self._follows_data and rows.endless
+        if drifts and not nested:
+            most = min(most, max(deck.row_variety for deck in decks) / _ROWS_WHEN_DRIFTING)
+        elif nested or not (working and (len(decks) > 1 or rows.has("groups_rows"))):
+            # Streams that took turns at the same partitions would share no work.
+            most = min(most, max(deck.variety for deck in decks) / FAIR_SAMPLE)
+        return largest_divisor(batch, min(most, _MOST_STREAMS))
 
 
-def plan_streams(rows: Node, batch_size: int | None, wanted: int | None) -> Streams:
-    """`batch_size` is None if batches vary in size."""
-    obstacle = _obstacle(rows, batch_size)
-    shared = _with_shares(rows, 1, share_all=obstacle is None)
-    if obstacle is None and not shared.endless and shared.cardinality() == UNKNOWN:
-        deciding = next(n for n in shared.walk() if n.cardinality() == UNKNOWN and _is_step(n))
-        obstacle = f"the length of an epoch follows from {deciding.kind}; repeat() lifts this"
-    if obstacle or batch_size is None:
-        return Streams(_with_shares(rows, 1, share_all=False), 1, obstacle)
-    number = wanted or _default_number(shared, batch_size)
-    if batch_size % number:
-        raise ValueError(f"streams must divide the batch size, {batch_size}, and {number} does not")
-    resized = any(node.shuffles for node in shared.walk())
-    return Streams(_with_shares(rows, number, share_all=True) if resized else shared, number, None)
+class _Passes(Concatenate):
+    """A `repeat` whose passes each have a count, and so a plan, of their own."""
+
+    def input_runs(self, run: Run) -> list[Run]:
+        return [run.in_pass(number) for number in range(len(self.datasets))]
 
 
-def _is_step(node: Node) -> bool:
-    return bool(node.inputs) or node.count_follows_data
+def _draws(run: Run) -> Draws:
+    return Draws(run.epoch, run.path, run.salt)
 
 
-def _obstacle(rows: Node, batch_size: int | None) -> str | None:
-    if batch_size is None:
-        return "the batches' sizes follow from the data"
+def _varies(deal: Deal) -> bool:
+    """Whether another pass may have another count."""
+    counts = deal.deck.counts if isinstance(deal, RowDeal) else None
+    return isinstance(deal, PackDeal) or (isinstance(counts, StoredCounts) and counts.random)
+
+
+def _goes_by_row(step: Node) -> bool:
+    """Whether what each element gives, which may be several, depends on it alone."""
+    return step.per_element or isinstance(step, Interleave | Unbatch)
+
+
+def _goes_by_origin(step: Node) -> bool:
+    return isinstance(step, Split) and step.goes_by_origin
+
+
+def _is_countable_split(step: Node) -> bool:
+    return _goes_by_origin(step) and not any(isinstance(node, Blend) for node in step.walk())
+
+
+def commutes_with_sharing(step: Node) -> bool:
+    return step.per_element or step.repeats
+
+
+def _with_caches_as_sources(plan: Node) -> Node:
+    base, steps = peel(plan, lambda step: not isinstance(step, Cache))
+    if isinstance(base, Cache):
+        return chain(base.as_source(), steps)
+    inputs = tuple(map(_with_caches_as_sources, base.inputs))
+    return chain(base if inputs == base.inputs else base.with_inputs(inputs), steps)
+
+
+def _obstacle(rows: Node) -> str | None:
     if not rows.has("shuffles"):
-        return "nothing is shuffled, so the order is the dataset's own"
-    if whole := next((node for node in rows.walk() if not node.divisible), None):
-        return f"{whole.kind} must see all rows in order"
-    if not rows.endless and (grouping := next((n for n in rows.walk() if n.groups_rows), None)):
-        return f"the length of an epoch follows from {grouping.kind}; repeat() lifts this"
+        return NOT_SHUFFLED
+    for node in rows.walk():
+        # Neighbouring rows may belong together, as the lines of one record do.
+        if not node.divisible or (node.batch_size and not node.has("shuffles")):
+            return f"{node.kind} must see all rows in order"
+    uncountable = None if rows.endless else next(filter(_is_uncountable, rows.walk()), None)
+    if uncountable:
+        return f"the length of an epoch follows from {uncountable.kind}; repeat() lifts this"
     return None
 
 
-def _default_number(plan: Node, batch_size: int) -> int:
-    """The most streams that divide the batch, within three limits. It decides the order.
-
-    A state may hold a cursor for each open input of each stream, and should stay small. A stream
-    may read a partition more than its share, which should be little. Each stream costs a rank some
-    time, which small files do not repay.
-    """
-    shares = shares_of(plan)
-    inputs = sum(node.settings().get("cycle_length", 0) for node in plan.walk() if node.inputs)
-    partitions = sum(len(share.sizes) for share in shares)
-    most = min(32, max(8, 128 // (len(shares) + inputs)), max(partitions // 8, min(partitions, 8)))
-    if shares and all(sizes := [share.input.file_sizes() for share in shares]):
-        most = min(most, max(8, sum(sum(own or ()) for own in sizes) // _LEAST_STREAM_BYTES))
-    return max(number for number in range(1, max(most, 1) + 1) if batch_size % number == 0)
+def _is_uncountable(node: Node) -> bool:
+    """Whether the numbers that are stored for a source's rows cannot tell this step's count."""
+    if isinstance(node, Pack):
+        return not all(
+            step.per_element or (step.keeps_elements and not isinstance(step, Blend))
+            for step in node.input.walk()
+            if step.inputs
+        )
+    if node.inputs and node.count_follows_data and _goes_by_row(node):
+        return any(isinstance(step, Pack | Blend) for step in node.walk())
+    return bool(node.inputs) and (node.count_follows_data or node.groups_rows)
 
 
-def _with_shares(plan: Node, streams: int, share_all: bool) -> Node:
-    """Puts a `StreamShare` after each shuffled source or, with `share_all`, after every source.
-
-    Nothing changes before a step that must see all rows, so `shuffle(...).take(n)` gives the rows
-    that it gives without a loader.
-    """
-
-    def visit(node: Node, outer: Shuffle | None) -> Node:
-        base, steps = peel(node, lambda step: commutes_with_sharing(step) or step.shuffles)
-        shuffles = [step for step in steps if isinstance(step, Shuffle)]
-        shuffle = max(shuffles, key=lambda step: step.window, default=outer)
-        if isinstance(base, PartitionedSource):
-            if not (shuffle or share_all):
-                return node
-            steps = [step for step in steps if not step.shuffles]
-            splits = () if base.count_follows_data else _countable_splits(steps)
-            share = StreamShare(base, splits, shuffle)
-            share = replace(share, counter=shuffle.counter) if shuffle else share
-            return chain(share, (step for step in steps if step not in splits))
-        if base.divisible and base.inputs:
-            # Rows that a step groups, such as the lines of a text, must stay neighbours.
-            inherited = None if base.groups_rows else shuffle
-            base = base.with_inputs([visit(source, inherited) for source in base.inputs])
-        return chain(base, (_narrowed(step, streams) for step in steps))
-
-    return _dealt(visit(plan, None), 0, ())[0] if share_all else visit(plan, None)
+def _widest(steps: Sequence[Node], default: Shuffle | None) -> Shuffle | None:
+    shuffles = (step for step in steps if isinstance(step, Shuffle))
+    return max(shuffles, key=lambda shuffle: shuffle.window, default=default)
 
 
-def _countable_splits(steps: list[Node]) -> tuple[Split, ...]:
-    """The splits by origin that come before any step whose count follows the data."""
-    splits = []
-    for step in steps:
-        if isinstance(step, Split) and step.goes_by_origin:
-            splits.append(step)
-        elif step.count_follows_data:
-            break
-    return tuple(splits)
+def _remaining_shuffles(steps: Sequence[Node], streams: int) -> list[Node]:
+    """Those that a source's deal cannot stand for."""
+
+    def is_dealt(shuffle: Node) -> bool:
+        source = peel(shuffle, lambda step: commutes_with_sharing(step) or step.shuffles)[0]
+        return isinstance(source, PartitionedSource)
+
+    return [_narrowed(step, streams) for step in steps if step.shuffles and not is_dealt(step)]
 
 
 def _narrowed(step: Node, streams: int) -> Node:
@@ -116,20 +321,42 @@ def _narrowed(step: Node, streams: int) -> Node:
     return step
 
 
-def _dealt(plan: Node, before: int, per_pass: tuple[int, ...]) -> tuple[Node, int]:
-    """Tells each share how many rows are dealt before it. Also gives the plan's own rows."""
-    base, steps = peel(plan, lambda step: not (step.repeats or isinstance(step, StreamShare)))
-    if isinstance(base, StreamShare):
-        share = replace(base, dealt_before=before, dealt_per_pass=per_pass)
-        vars(share)["sizes"] = base.sizes  # They take a while to count.
-        return chain(share, steps), base.rows
+def with_deals(plan: Node, streams: int, deal: DealSource) -> Node:
+    """Lets `deal` take over each source and its shuffles. The other steps stay where they are.
+
+    Nothing changes before a step that must see all rows, so `shuffle(...).take(n)` gives the rows
+    that it gives without a loader.
+    """
+
+    def visit(node: Node, outer: Shuffle | None, joined: bool) -> Node:
+        base, steps = peel(node, lambda step: commutes_with_sharing(step) or step.shuffles)
+        shuffle = _widest(steps, outer)
+        if isinstance(base, PartitionedSource):
+            return deal(base, [step for step in steps if not step.shuffles], shuffle, joined)
+        if base.divisible and base.inputs:
+            # Rows that a step groups, such as the lines of a text, must stay neighbours.
+            inherited, joined = None if base.groups_rows else shuffle, joined or base.groups_rows
+            base = base.with_inputs([visit(source, inherited, joined) for source in base.inputs])
+        return chain(base, (_narrowed(step, streams) for step in steps))
+
+    return visit(plan, None, False)
+
+
+def in_turn(plan: Node, before: int = 0, per_pass: tuple[int, ...] = ()) -> tuple[Node, int]:
+    """Tells each deal how many rows are dealt before it. Also gives the plan's own rows."""
+    base, steps = peel(plan, lambda step: not (step.repeats or isinstance(step, Deal | _Passes)))
+    if isinstance(base, Deal):
+        deal = replace(base, dealt_before=before, dealt_per_pass=per_pass)
+        return chain(deal, steps), base.positions
     if base.repeats:
-        rows = _dealt(base.inputs[0], 0, ())[1]
-        inner, _ = _dealt(base.inputs[0], before, (*per_pass, rows))
+        rows = in_turn(base.inputs[0])[1]
+        inner, _ = in_turn(base.inputs[0], before, (*per_pass, rows))
         return chain(inner, [base, *steps]), max(base.output_count([rows]), 0)
     inputs, rows = [], 0
+    if isinstance(base, _Passes):  # It adds to the run's path, and `before` counts its passes.
+        per_pass = (*per_pass, 0)
     for source in base.inputs:
-        source, more = _dealt(source, before + rows, per_pass)
+        source, more = in_turn(source, before + rows, per_pass)
         inputs.append(source)
         rows += more
     return chain(base.with_inputs(inputs), steps), rows

@@ -7,7 +7,7 @@ that is missing, stale or of another version is built again, with the same marks
 from __future__ import annotations
 
 import json
-import os
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,12 +24,12 @@ from feedline.errors import DataError
 from feedline.formats.base import Format, Position
 from feedline.formats.marks import Marks, signature_of, stride_for
 from feedline.formats.scanned import Scanned
-from feedline.plan.digest import digest
 from feedline.sources.partitions import Mapper, Partitions
 from feedline.storage.commit import write_atomically
 from feedline.storage.content import needs_no_decoding
 from feedline.storage.listing import index_location
 from feedline.storage.locations import split_location
+from feedline.storage.side_file import SideFile
 from feedline.storage.store import File, Store
 
 FORMAT, VERSION = "feedline.index", 1
@@ -207,20 +207,18 @@ def _build(format: Scanned, framing: str, recover: bool, file: File) -> Entry:
 
 
 class _StoredIndex:
-    """An index beside the data or, where that is read-only, in the user's cache folder."""
+    """The entries of one index, in each of its copies."""
 
     def __init__(self, store: Store, location: str) -> None:
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        spare = os.path.join(cache, "feedline", f"{digest(os.fsencode(location))}.index.json")
-        self._places = [(store, location), (Store(), spare)]
-        self._known: list[dict[str, Entry]] = []
+        self._file = SideFile(store, location, ".index.json")
+        self._copies, self._known = self._file.contents(), list[dict[str, Entry]]()
         self.current: dict[str, Entry] = {}  # the entries that were found or built
 
     def _documents(self) -> Iterator[dict[str, Entry]]:
-        for number, place in enumerate(self._places):
-            if number == len(self._known):
-                self._known.append(_load_index(*place))
-            yield self._known[number]
+        yield from self._known.copy()
+        for content in self._copies:
+            self._known.append(_entries_in(content))
+            yield self._known[-1]
 
     def find(self, file: File, framing: str) -> Entry | None:
         signature = signature_of(file, framing).items()
@@ -232,18 +230,8 @@ class _StoredIndex:
     def save(self) -> None:
         """Merges with what is stored by now. If two processes save at once, one's new entries are
         lost until it saves again, which can only cost work."""
-        self._known = []
-        for place, known in zip(self._places, self._documents()):
-            with suppress(OSError, NotImplementedError):
-                if not _is_marked_read_only(*place):
-                    save_index(*place, known | self.current)
-                    return
-
-
-def _is_marked_read_only(store: Store, location: str) -> bool:
-    """The system lets root write to such a folder, and in containers most jobs run as root."""
-    folder = os.path.dirname(location) or "."
-    return store.is_local and os.path.isdir(folder) and not os.stat(folder).st_mode & 0o222
+        self._copies, self._known = self._file.contents(), []
+        self._file.write(_index_of(dict(ChainMap(self.current, *self._documents()))))
 
 
 def _name(file: File) -> str:
@@ -251,14 +239,17 @@ def _name(file: File) -> str:
 
 
 def save_index(store: Store, location: str, entries: dict[str, Entry]) -> None:
+    write_atomically(store, location, _index_of(entries))
+
+
+def _index_of(entries: dict[str, Entry]) -> bytes:
     document = {"format": FORMAT, "version": VERSION, "files": entries}
-    write_atomically(store, location, json.dumps(document, separators=(",", ":")).encode())
+    return json.dumps(document, separators=(",", ":")).encode()
 
 
-def _load_index(store: Store, location: str) -> dict[str, Entry]:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        if file := store.find(location):
-            document = json.loads(file.content())
-            if (document["format"], document["version"]) == (FORMAT, VERSION):
-                return dict(document["files"])
+def _entries_in(content: bytes) -> dict[str, Entry]:
+    with suppress(ValueError, KeyError, TypeError):
+        document = json.loads(content)
+        if (document["format"], document["version"]) == (FORMAT, VERSION):
+            return dict(document["files"])
     return {}

@@ -5,7 +5,7 @@ decoded in one job, since a Python call for each would cost more than its rows d
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -109,18 +109,32 @@ class _Extents:
                     continue
             yield from self._one_by_one(low, high)
 
-    def _one_by_one(self, low: int, high: int) -> Iterator[Job]:
+    def _one_by_one(self, low: int, high: int, scanned: Chunk | None = None) -> Iterator[Job]:
+        """`scanned` has the records of these extents, if they have been read already."""
         ranges, run, decoder = self._ranges, self._run, self._decoder
-        for first, last in pairwise(self._cuts[low : high + 1].tolist()):
+        offsets = offsets_of(self._stops[low:high] - self._starts[low:high]).tolist()
+        for extent, (first, last) in enumerate(pairwise(self._cuts[low : high + 1].tolist())):
             starts, sizes = ranges.starts[first:last], ranges.sizes[first:last]
             rows = RowRange(ranges.files.item(first), starts.item(0), int(starts[-1] + sizes[-1]))
             wanted = expand_ranges(starts, offsets_of(sizes)) if len(starts) > 1 else None
-            yield from decoder.jobs(run, chunks_of(run.options, decoder, self._index, rows), wanted)
+            chunks: Iterable[Chunk] = chunks_of(run.options, decoder, self._index, rows)
+            if scanned and len(scanned.data) == offsets[-1]:
+                records = self._records[low + extent :][:2] - self._records[low]
+                own = scanned.only(slice(*records))
+                chunks = [self._in_its_file(own, rows, *offsets[extent : extent + 2])]
+            yield from decoder.jobs(run, chunks, wanted)
+
+    def _in_its_file(self, records: Chunk, rows: RowRange, start: int, stop: int) -> Chunk:
+        """An extent's records, which lie in bytes [start, stop), as reading it alone gives them."""
+        file, layout = self._decoder.files[rows.file], self._known.layouts[rows.file]
+        position = self._index.marks[rows.file].start_for(rows.start) or Position()
+        spans = records.data[start:stop], records.starts - start, records.ends - start
+        return Chunk(file, position, layout, *spans).between(rows.start, rows.stop)
 
     def _read_together(self, format: Scanned, low: int, high: int) -> Decoded:
-        """Anything amiss is left to a second reading, one by one, which knows each row's place."""
+        """If anything is amiss they are decoded again one by one, which tells each row's place."""
         run, decoder, ranges = self._run, self._decoder, self._ranges
-        if (chunk := self._scanned(format, low, high)) is not None:
+        if (chunk := scanned := self._scanned(format, low, high)) is not None:
             own = slice(self._cuts[low], self._cuts[high])
             files, sizes = ranges.files[own], ranges.sizes[own]
             offsets = offsets_of(sizes)
@@ -137,7 +151,7 @@ class _Extents:
                         files, sizes, expand_ranges(ranges.starts[own], offsets)
                     )
                 return Decoded(decoder.finish(run, block))
-        return Decoded(None, rest=self._one_by_one(low, high))
+        return Decoded(None, rest=self._one_by_one(low, high, scanned))
 
     def _scanned(self, format: Scanned, low: int, high: int) -> Chunk | None:
         """The records of these extents, unless one is damaged or their number is wrong."""

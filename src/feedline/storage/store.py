@@ -4,12 +4,11 @@ import errno
 import os
 import stat
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from feedline import _native
 from feedline.errors import DataError
 from feedline.storage.outputs import Output, local_output
 
@@ -203,15 +202,6 @@ class _HeldFile(Store):
 
 # With O_NONBLOCK, opening a pipe by mistake does not wait for a writer.
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
-
-
-def read_joined(ranges: Sequence[tuple[File, int, int]]) -> memoryview:
-    """Bytes [start, stop) of each file, end to end."""
-    if all(type(file.store) is Store for file, _, _ in ranges):
-        local = [(os.fsencode(f.anchor), f.size, int(f.stamp), a, b) for f, a, b in ranges]
-        if (data := _native.read_ranges(local)) is not None:
-            return data.data
-    return memoryview(b"".join([file.peek(stop - start, start) for file, start, stop in ranges]))
 
 
 def read_range(descriptor: int, offset: int, count: int) -> bytes:

@@ -1,0 +1,386 @@
+"""Dealing a source's rows: its partitions in a fair order, shuffled a window at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain as chain_iterables
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.config import KIB, MIB
+from feedline.data.block import Block
+from feedline.data.columns import Array, Index, offsets_of
+from feedline.data.cursor import Cursor
+from feedline.data.feed import Feed
+from feedline.data.origins import ROW_MASK
+from feedline.engine.run import Run
+from feedline.ops.shuffle import Shuffle, shuffled
+from feedline.plan.node import EpochCounter, epoch_counter
+from feedline.plan.rewrite import chain, peel
+from feedline.plan.seeds import derive, permutation, uniform
+from feedline.sharing.counts import Counts, Given, StoredCounts
+from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
+from feedline.sources.partitions import PartitionedSource, Partitions, RandomAccessSource, RowRange
+
+# These decide the loader's order, which saved states rely on.
+_MOST_PARTITIONS = 1 << 20
+_PARTITION_BYTES = 128 * KIB  # Reading a shorter range of a file costs more than its rows do.
+_PARTITIONS_AT_ONCE = 512  # in all windows together, which makes a batch of 256 nearly uniform
+_LEAST_BYTES, _MOST_BYTES = 16 * MIB, 128 * MIB  # of stored rows in all windows together
+_LEAST_WINDOW = 8192  # rows, unless they pass those bytes
+_LEAST_RUN = 256  # rows that stay neighbours, where that matters
+_SIDE_BY_SIDE = 8  # partitions in all windows together, where each is longer than a window
+_FAIR_BY_CHANCE = 4096  # partitions in a stretch, from which any random order is fair
+FAIR_SAMPLE = 8  # partitions that a stretch needs to stand for the whole
+_FAIR_WHEN_DRIFTING = 48  # Here an unlike stretch would also change how often its rows come.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Order(NamedTuple):
+    """The partitions in one pass's order."""
+
+    seed: int
+    places: Index  # each one's number in the source
+    partitions: Partitions
+    bounds: Index  # the position at which each begins
+
+
+class Window(NamedTuple):
+    """Rows that are shuffled together, and the positions of what they give."""
+
+    ranges: Partitions
+    number: int  # No other window of the pass has it.
+    start: int
+    stop: int
+    later: Index | None = None  # how many rows of each range's partition later windows hold
+    skip: int = 0
+    leaves_some: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Deck:
+    """What a deal knows of its source. None of it depends on the pass or the stream."""
+
+    source: PartitionedSource
+    shuffle: Shuffle | None
+    counts: Counts | None = None  # how many positions each row takes, if not one
+    least_partitions: int = 0  # to ask of the source, beyond those that its size calls for
+    keeps_runs: bool = False  # whether later steps join rows that must then be neighbours
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        return sum(self.source.file_sizes() or ())
+
+    @cached_property
+    def partitions(self) -> Partitions:
+        wanted = max(self.stored_bytes // _PARTITION_BYTES, 2 * _PARTITIONS_AT_ONCE)
+        wanted = max(wanted, self.least_partitions)
+        if self.keeps_runs:
+            wanted = min(wanted, self.source.partitions().rows // _LEAST_RUN + 1)
+        elif self.shuffle and isinstance(self.source, RandomAccessSource):
+            wanted = _MOST_PARTITIONS
+        return self.source.partitions(min(wanted, _MOST_PARTITIONS))
+
+    @cached_property
+    def sizes(self) -> Index:
+        """The positions that each partition takes."""
+        return self.counts.totals(self.partitions.bounds) if self.counts else self.partitions.sizes
+
+    @cached_property
+    def positions(self) -> int:
+        return int(self.sizes.sum())
+
+    @cached_property
+    def _row_bytes(self) -> Index:
+        """Of each partition, as far as its file's size tells."""
+        files, sizes = self.partitions.files, np.array(self.source.file_sizes() or [1], np.int64)
+        if len(sizes) <= files.max(initial=0) or not files.any():
+            return np.ones(len(files), np.int64)
+        rows = np.bincount(files, self.partitions.sizes, len(sizes)).astype(np.int64)
+        return np.maximum(sizes // np.maximum(rows, 1), 1)[files]
+
+    @cached_property
+    def variety(self) -> int:
+        """The number of equal partitions that would give as good a sample as these do."""
+        rows = self.partitions.sizes.astype(np.float64)
+        return min(_variety(rows, 1), _variety(rows * self._row_bytes, 1))
+
+    @cached_property
+    def row_variety(self) -> int:
+        """The same for rows, whose sizes differ from file to file."""
+        return _variety(self._row_bytes.astype(np.float64), self.partitions.sizes)
+
+    def order(self, seed: int, groups: int) -> Order:
+        """Streams of one process share it, even if they are some passes apart."""
+        known: dict[tuple[int, int], Order] = vars(self).setdefault("_orders", {})
+        if (order := known.get((seed, groups))) is None:
+            places = self._places(seed, groups)
+            reordered = self.partitions.reordered(places)
+            order = Order(seed, places, reordered, offsets_of(self.sizes[places]))
+            for old in list(known)[: -max(1, MIB // (len(places) + KIB))]:
+                known.pop(old, None)
+            known[seed, groups] = order
+        return order
+
+    def _places(self, seed: int, groups: int) -> Index:
+        """Gives each stretch a stratified sample, as a random one may be far from the whole."""
+        count = len(self.sizes)
+        if self.shuffle and (groups == 1 or count >= groups * _FAIR_BY_CHANCE):
+            return permutation(derive(seed, "partitions"), count)
+        # Alike partitions are neighbours here: those of a file, and of files with rows of one size.
+        alike = np.frexp(self._row_bytes)[1].argsort(kind="stable")
+        moves = uniform(derive(seed, "strata"), 0, count) * groups
+        alike = alike[(np.arange(count) + moves).argsort(kind="stable")]
+        # Multiples of the golden ratio spread evenly, so any run of this order samples all strata.
+        phases = np.arange(count, dtype=np.uint64) * _GOLDEN_RATIO + np.uint64(seed)
+        spread = alike[phases.argsort(kind="stable")]
+        owners = offsets_of(self.sizes[spread])[:-1] // max(-(-self.positions // groups), 1)
+        within = permutation(derive(seed, "partitions"), count) if self.shuffle else spread
+        places: Index = spread[np.lexsort((within, owners))]
+        return places
+
+    def window_rows(self, groups: int) -> int:
+        """About how many rows one group shuffles at a time."""
+        total = self.partitions.rows
+        row_bytes = max(self.stored_bytes / max(total, 1), 16)
+        rows = _PARTITIONS_AT_ONCE * total / max(len(self.partitions), 1)
+        rows = min(max(rows, _LEAST_BYTES / row_bytes), _MOST_BYTES / row_bytes)
+        if total * row_bytes > MIB:  # The first batch never waits for all of a sizable input.
+            rows = min(rows, total / 2)
+        window = int(rows / groups) + 1
+        if self.shuffle and self.shuffle.buffer_size:
+            return min(window, max(self.shuffle.window, _LEAST_WINDOW))
+        return window
+
+    def windows(self, order: Order, hand: Hand, groups: int, position: int) -> Iterator[Window]:
+        """Those of a hand's stretch, from the one that holds a position. Those that give nothing
+        are read too, so that stale counts are noticed."""
+        (first, start), (last, stop) = self.row_at(order, hand.start), self.row_at(order, hand.stop)
+        head, tail = [], []
+        # A stretch may begin or end among the elements of one row, which two groups then read.
+        if start < hand.start:
+            row = order.partitions.between(first, first + 1)
+            end, skip = start + self._positions_of(row), hand.start - start
+            head = [
+                Window(row, first, hand.start, min(end, hand.stop), None, skip, end > hand.stop)
+            ]
+            first, start = first + 1, end
+        if start <= stop < hand.stop:
+            row = order.partitions.between(last, last + 1)
+            tail = [Window(row, last, stop, hand.stop, None, 0, True)]
+        whole = self._whole_rows(order, range(first, last), range(start, stop), groups, position)
+        windows = chain_iterables(head, whole if first < last else (), tail)
+        return (w for w in windows if w.stop > position or w.start >= position)
+
+    def _whole_rows(
+        self, order: Order, span: range, positions: range, groups: int, position: int
+    ) -> Iterator[Window]:
+        """Cuts a span of the order's rows, which have these positions, between partitions."""
+        first, last, start, stop = span.start, span.stop, positions.start, positions.stop
+        rows, window = order.partitions.bounds, self.window_rows(groups)
+        low, high = int(rows.searchsorted(first, "right")) - 1, int(rows.searchsorted(last))
+        # Other groups may need the first few packs, and should not read much for those.
+        lends = self.counts and self.counts.are_weights and groups > 1
+        wanted = np.arange(
+            first + (min(len(span) // 16, window) if lends else window), last, window
+        )
+        together = -(-_SIDE_BY_SIDE // groups)
+        inner = np.unique((rows.searchsorted(wanted) - low) // together * together + low)
+        inner = inner[(low < inner) & (inner < high)]
+        cuts, bounds = [first, *rows[inner].tolist(), last], np.r_[start, order.bounds[inner], stop]
+        passed = int(bounds[1:-1].searchsorted(position, "right")) if position > start else 0
+        for number in range(passed, len(cuts) - 1):
+            ranges = order.partitions.between(cuts[number], cuts[number + 1])
+            begin, end = bounds[number : number + 2].tolist()
+            rounds = ranges.rows // window
+            if not self.shuffle or rounds < 2 or ranges.sizes.max() * together <= window:
+                yield Window(ranges, cuts[number], begin, end)
+                continue
+            # Long partitions, such as compressed files, give each window a part of themselves.
+            parts = (ranges.sizes * n // rounds for n in range(rounds + 1))
+            for done, upto in pairwise(parts):
+                part = Partitions(ranges.files, ranges.starts + done, upto - done)
+                end = begin + self._positions_of(part)
+                if part.rows:
+                    later = ranges.sizes - upto
+                    yield Window(part, cuts[number] + int(done.sum()), begin, end, later)
+                begin = end
+
+    def row_at(self, order: Order, position: int) -> tuple[int, int]:
+        """The row of the order that holds a position, and that row's own first position."""
+        if not (self.counts and position):
+            return position, position
+        if position == self.positions:
+            return order.partitions.rows, position
+        number = int(order.bounds.searchsorted(position, "right")) - 1
+        place = int(order.places[number])
+        starts = order.bounds[number] + offsets_of(
+            self.counts.between(*self.partitions.bounds[place : place + 2].tolist())
+        )
+        row = int(starts.searchsorted(position, "right")) - 1
+        return int(order.partitions.bounds[number]) + row, int(starts[row])
+
+    def _positions_of(self, ranges: Partitions) -> int:
+        if not self.counts:
+            return ranges.rows
+        starts = (self.file_starts[ranges.files] + ranges.starts).tolist()
+        spans = zip(starts, ranges.sizes.tolist())
+        return sum(int(self.counts.between(at, at + size).sum()) for at, size in spans)
+
+    @cached_property
+    def file_starts(self) -> Index:
+        """The number in the whole source of each file's first row."""
+        return offsets_of(
+            np.bincount(self.partitions.files, self.partitions.sizes).astype(np.int64)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class RowDeal(Deal):
+    """Deals a source. Any steps between the two have been counted, so it deals their output."""
+
+    kind = "row_deal"
+    keeps_elements = ignores_fields = True
+
+    deck: Deck
+    counter: EpochCounter = epoch_counter()
+
+    @property
+    def count_follows_data(self) -> bool:  # type: ignore[override]
+        counts = self.deck.counts
+        return counts.are_weights if counts else self.deck.source.count_follows_data
+
+    @property
+    def randomizes_order(self) -> bool:  # type: ignore[override]
+        return bool(self.deck.shuffle and self.deck.shuffle.each_epoch)
+
+    @property
+    def keeps_input_cursor(self) -> bool:
+        return not all(step.per_element for step in peel(self.input)[1])
+
+    @property
+    def positions(self) -> int:
+        return self.deck.positions
+
+    def groups(self, streams: int) -> int:
+        if self.deck.keeps_runs:
+            return streams
+        return largest_divisor(streams, self.deck.variety / sample_size(self.drifts))
+
+    def hand(self, run: Run) -> Hand:
+        hand = super().hand(run)
+        if not (self.deck.counts and self.deck.counts.are_weights):
+            return hand
+        start, stop = (self.deck.row_at(self.order(run), position)[1] for position in hand[:2])
+        return hand._replace(start=start, stop=stop)
+
+    def miscounted(self) -> Exception:
+        counts = self.deck.counts
+        return counts.stale() if isinstance(counts, StoredCounts) else super().miscounted()
+
+    def order(self, run: Run) -> Order:
+        shuffle = self.deck.shuffle
+        seed = shuffle.seed_in(replace(run, stream=0)) if shuffle else 0
+        return self.deck.order(seed, self.groups(run.streams))
+
+    def pieces(self, run: Run, hand: Hand, position: int) -> Iterator[Piece]:
+        order, groups = self.order(run), self.groups(run.streams)
+        windows = self.deck.windows(order, hand, groups, position)
+        readers: dict[tuple[int, int], _Reader] = {}  # by file and next row
+        pieces = (self._piece(run, order, window, readers) for window in windows)
+        return read_ahead(run, pieces) if self.deck.stored_bytes else pieces
+
+    def _piece(
+        self, run: Run, order: Order, window: Window, readers: dict[tuple[int, int], _Reader]
+    ) -> Piece:
+        """Reads the window's rows. The steps run only once the piece is opened."""
+        source, steps = peel(self.input)
+        assert isinstance(source, PartitionedSource)
+        run = replace(run, keyed=True) if self.keeps_input_cursor else run  # `flat_map` needs keys.
+        shuffles = self.deck.shuffle and self.deck.partitions.rows > len(self.deck.partitions)
+
+        def rows(readers: dict[tuple[int, int], _Reader]) -> Iterator[Block]:
+            blocks = _read(run, source, window, readers)
+            if not shuffles:
+                return blocks
+            seed = derive(order.seed, window.number)
+            return shuffled(run, Feed(blocks), window.ranges.rows, lambda _: seed)
+
+        blocks = rows(readers)
+        begun = [chain_iterables(list(islice(blocks, 1)), blocks)]
+        given = Given(lambda: begun.pop() if begun else rows({}))
+
+        def open_piece(cursor: Cursor) -> Iterator[Block]:
+            # Random steps inside `flat_map` go by the window, which two groups may share.
+            return replace(run, stream=window.number + 1, streams=1).open(
+                chain(given, steps), cursor
+            )
+
+        return Piece(window.start, window.stop, open_piece, window.skip, window.leaves_some)
+
+
+def _variety(weights: Array, times: Index | int) -> int:
+    """Kish's effective sample size, for weights that each occur so many times."""
+    return round(math.fsum(weights * times) ** 2 / max(math.fsum(weights**2 * times), 1))
+
+
+def sample_size(drifts: bool) -> int:
+    return _FAIR_WHEN_DRIFTING if drifts else FAIR_SAMPLE
+
+
+def read_ahead(run: Run, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """Prepares each piece while the one before it is in use. A look at the first costs no more."""
+    yield from islice(pieces, 1)
+    # All streams share a few threads, so that a window is shuffled soon after it is read.
+    threads = run.shared.single(
+        "windows", partial(run.own_threads, run.options.threads + 1, "windows")
+    )
+    yield from run.map(
+        lambda piece: piece,
+        pieces,
+        ahead=1,
+        executor=threads,
+        size_of=lambda _: run.options.largest_block,
+        background=True,
+    )
+
+
+class _Reader:
+    """A long partition, which stays open from one window to the next."""
+
+    def __init__(self, run: Run, source: PartitionedSource, rows: RowRange) -> None:
+        self._blocks = run.settle(source.read_ranges(run, [rows]))
+        self._skips, self._row = source.count_follows_data, rows.start
+        self._held: Block | None = None
+
+    def until(self, stop: int) -> Iterator[Block]:
+        while self._row < stop and (block := self._held or next(self._blocks, None)):
+            count = stop - self._row
+            if self._skips:  # Only origins tell the numbers of the rows that are left.
+                count = int((block.origins.stacked() & ROW_MASK).searchsorted(stop))
+            self._held = block.slice(count) if count < len(block) else None
+            self._row = stop if self._held else self._row + len(block)
+            yield block.slice(0, count)
+
+
+def _read(
+    run: Run, source: PartitionedSource, window: Window, readers: dict[tuple[int, int], _Reader]
+) -> Iterator[Block]:
+    ranges = window.ranges
+    if window.later is None:
+        return run.settle(source.read_positions(run, ranges, 0, ranges.rows))
+    inner, parts = run.beside(len(ranges)), list[Iterable[Block]]()
+    columns = ranges.files, ranges.starts, ranges.starts + ranges.sizes, window.later
+    for file, start, stop, later in zip(*(column.tolist() for column in columns)):
+        if start < stop:
+            reader = readers.pop((file, start), None)
+            reader = reader or _Reader(inner, source, RowRange(file, start, stop + later))
+            parts.append(reader.until(stop))
+            if later:
+                readers[file, stop] = reader
+    return run.settle(chain_iterables.from_iterable(parts))
