@@ -1,6 +1,7 @@
 """Merging rows from many inputs, at a cost that does not grow with their number."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,9 @@ class Merger:
         self.ready[number], self._row_bytes[number] = feed.ready(), feed.row_bytes
         return bool(feed.at_hand)
 
+    def failed(self, number: int) -> bool:
+        return bool((feed := self.feeds[number]) and feed.error)
+
     def finish(self, number: int) -> None:
         """Closes an input that could not be refilled, and raises its error if it has one."""
         if (feed := self.feeds[number]) and feed.error:
@@ -77,9 +81,11 @@ class Merger:
         if feed and (picked := feed.at_hand - int(self.ready[number])):
             self._parts += [(number, self._compactor.admit(p)) for p in feed.pieces(picked)]
 
-    def flush(self, point: Point, after: Callable[[Index], Point] | None = None) -> Block:
-        """The rows picked since `point`. If that has the "inputs"' cursors, `after` can give its
-        other fields as they are after some of the picks."""
+    def flush(
+        self, point: Point, after: Callable[[Index, list[Any]], Point] | None = None
+    ) -> Block:
+        """The rows picked since `point`. If that has the "inputs"' cursors, `after` can give the
+        fields that differ after some of the picks, from those picks and the cursors then."""
         picks = np.concatenate(self._picks)
         for number in np.flatnonzero(np.bincount(picks)).tolist():
             self._collect(number)
@@ -104,7 +110,7 @@ class Merger:
             taken = np.bincount(picks[:count], minlength=len(point["inputs"])).tolist()
             cursors = enumerate(point["inputs"])
             inputs = [trails[n](taken[n]) if taken[n] else cursor for n, cursor in cursors]
-            return {**point, **after(picks[:count]), "inputs": inputs}
+            return {**point, **after(picks[:count], inputs)}
 
         return rows.traced(point_after)
 

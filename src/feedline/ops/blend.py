@@ -119,11 +119,11 @@ class Blend(Nary):
         return as_lists(column).lengths
 
 
-def _totals_after(before: Point, sizes: Index, picks: Index) -> Point:
+def _totals_after(before: Point, sizes: Index, picks: Index, inputs: list[Any]) -> Point:
     totals = {name: np.array(before[name]) for name in ("sizes", "counts")}
     np.add.at(totals["sizes"], picks, sizes[: len(picks)])
     np.add.at(totals["counts"], picks, 1)
-    return {name: total.tolist() for name, total in totals.items()}
+    return {name: total.tolist() for name, total in totals.items()} | {"inputs": inputs}
 
 
 def _due(

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from feedline.data.block import Block
+from feedline.data.columns import Index
 from feedline.data.cursor import START, Point
 from feedline.data.feed import Feed
 from feedline.data.values import OneType
@@ -71,10 +74,11 @@ class SampleFromDatasets(Nary):
             return {"draws": draws, "inputs": [feed and feed.cursor for feed in merger.feeds]}
 
         def flushed() -> Block:
-            first = point["draws"]
-            return merger.flush(point, lambda picks: {"draws": first + len(picks)})
+            after = partial(_point_after, point["draws"], ended.copy())
+            ended.clear()
+            return merger.flush(point, after)
 
-        point = here()
+        point, ended = here(), dict[int, int]()  # the inputs that have ended since, by their draw
         while len(live):
             chances = uniform(seed, draws, min(attempt, merger.room(live))) * shares[-1]
             picks = live[shares[:-1].searchsorted(chances, "right")]
@@ -86,9 +90,22 @@ class SampleFromDatasets(Nary):
                 yield flushed()
                 point = here()
             elif count < len(picks) and not merger.refill(spent := int(picks[count])):
-                yield from [flushed()] if merger else ()
-                merger.finish(spent)
-                if self.stop_on_empty:
+                if merger.failed(spent) or self.stop_on_empty:
+                    yield from [flushed()] if merger else ()
+                    merger.finish(spent)
                     return
+                merger.finish(spent)
+                ended[draws] = spent
                 live, draws = live[live != spent], draws + 1
-                shares, point = weights[live].cumsum(), here()
+                shares = weights[live].cumsum()
+        if merger:
+            yield flushed()
+
+
+def _point_after(draws: int, ended: dict[int, int], picks: Index, inputs: list[Any]) -> Point:
+    """Finding that an input has ended takes a draw too."""
+    draws += len(picks)
+    for draw, spent in ended.items():
+        if draw < draws:
+            draws, inputs[spent] = draws + 1, None
+    return {"draws": draws, "inputs": inputs}

@@ -134,7 +134,8 @@ class _Extents:
     def _read_together(self, format: Scanned, low: int, high: int) -> Decoded:
         """If anything is amiss they are decoded again one by one, which tells each row's place."""
         run, decoder, ranges = self._run, self._decoder, self._ranges
-        if (chunk := scanned := self._scanned(format, low, high)) is not None:
+        chunk = scanned = self._scanned(format, low, high)
+        if chunk is not None:
             own = slice(self._cuts[low], self._cuts[high])
             files, sizes = ranges.files[own], ranges.sizes[own]
             offsets = offsets_of(sizes)
