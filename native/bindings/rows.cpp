@@ -82,6 +82,27 @@ void gather_stacking(nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig> out, nb::li
   });
 }
 
+// Each column is (the bytes of one turn, the pieces of each input).
+nb::list rotate(const std::vector<std::pair<size_t, nb::list>>& columns, size_t turns) {
+  Held held;
+  std::vector<std::vector<std::vector<Bytes>>> inputs;
+  for (const auto& column : columns) {
+    auto& own = inputs.emplace_back();
+    for (nb::handle input : column.second) {
+      auto& pieces = own.emplace_back();
+      for (nb::handle piece : input) pieces.push_back(held.fixed(piece).data);
+    }
+  }
+  std::vector<Buffer<uint8_t>> results(columns.size());
+  without_gil([&] {
+    for (size_t i = 0; i < columns.size(); ++i)
+      results[i] = take_turns(inputs[i], columns[i].first, turns);
+  });
+  nb::list out;
+  for (auto& rows : results) out.append(to_numpy(rows));
+  return out;
+}
+
 size_t size_of(const ColumnPart& strings) {
   const Offsets offsets = strings.offsets;
   return offsets.empty() ? 0 : offsets.back() - offsets.front() + offsets.size_bytes();
@@ -119,6 +140,7 @@ void bind_rows(nb::module_& module) {
   module.def("gather", gather);
   module.def("gather_stacking", gather_stacking, nb::arg().noconvert(), nb::arg(), nb::arg(),
              nb::arg());
+  module.def("take_turns", rotate);
   module.def("take_strings", take);
   module.def("join_strings", join);
   module.def("pad_runs", pad);

@@ -239,6 +239,33 @@ Buffer<uint8_t> pad_runs(Bytes values, Bytes filler, Offsets starts, Offsets off
   return rows;
 }
 
+Buffer<uint8_t> take_turns(std::span<const std::vector<Bytes>> inputs, size_t size, size_t turns) {
+  struct Reader {
+    Bytes rest;
+    size_t next_piece = 0;
+  };
+  std::vector<Reader> readers(inputs.size());
+  Buffer<uint8_t> rows;
+  uint8_t* out = rows.extend(inputs.size() * size * turns);
+  for (size_t turn = 0; turn < turns; ++turn) {
+    for (size_t input = 0; input < inputs.size(); ++input) {
+      auto& [rest, next_piece] = readers[input];
+      for (size_t due = size; due > 0;) {
+        if (rest.empty()) {
+          if (next_piece == inputs[input].size()) throw std::length_error("too few rows for a turn");
+          rest = inputs[input][next_piece++];
+          continue;
+        }
+        const size_t count = std::min(due, rest.size());
+        std::memcpy(out, rest.data(), count);
+        rest.remove_prefix(count);
+        out += count, due -= count;
+      }
+    }
+  }
+  return rows;
+}
+
 Packed join_strings(std::span<const ColumnPart> parts) {
   size_t cells = 0, size = 0;
   for (const auto& [data, bounds] : parts) {

@@ -64,6 +64,9 @@ class Gather {
 // and `filler` in every other. The runs must rise.
 Buffer<uint8_t> pad_runs(Bytes values, Bytes filler, Offsets starts, Offsets offsets, size_t size);
 
+// What some inputs give by taking `turns` turns of `size` bytes. Each is in consecutive pieces.
+Buffer<uint8_t> take_turns(std::span<const std::vector<Bytes>> inputs, size_t size, size_t turns);
+
 Packed join_strings(std::span<const ColumnPart> parts);
 
 }  // namespace feedline

@@ -70,6 +70,7 @@ def gather(
     rotations: Sequence[tuple[int, ...]],
     /,
 ) -> list[Any]: ...
+def take_turns(columns: Sequence[tuple[int, list[Any]]], turns: int, /) -> list[Any]: ...
 def gather_stacking(
     out: NDArray[np.uint8],
     parts: list[Any],

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from feedline import _native
-from feedline.data.block import Block, Keys
+from feedline.data.block import Block, Keys, join
 from feedline.data.columns import Column, Index, Numbers, Strings, raw_bytes
 from feedline.data.cursor import START, Cursor
 from feedline.data.lists import Lists, concat, kind_of
@@ -19,7 +19,6 @@ from feedline.data.structure import Nest, leaves, map_leaves
 from feedline.data.unstacked import Unstacked
 
 _ROWS_PER_PART = 2048  # Moving this many costs about as much as the Python spent on one part.
-_LONG_TURN = 4  # rows
 
 _Views = list[tuple[int | None, list[Any]]]
 
@@ -60,25 +59,11 @@ class Interleaved(Block):
 
     def moved(self) -> Block:
         if self._moved is None:
-            self._moved = self._copied_by_turns() or Gatherer([self]).take(np.arange(len(self)))
+            _, length, share, _, rows = self.rotation
+            if share > 1 and rows == len(self.parts) * length:
+                self._moved = _copied_by_turns([[p] for p in self.parts], share, length // share)
+            self._moved = self._moved or Gatherer([self]).take(np.arange(rows))
         return self._moved
-
-    def _copied_by_turns(self) -> Block | None:
-        """Where turns are long and all columns plain numbers, each turn is one copy."""
-        _, length, share, _, rows = self.rotation
-        if share < _LONG_TURN or rows < len(self.parts) * length:
-            return None
-        layout, fields = _fields_of(self.parts)
-        if not all(map(_are_plain_numbers, fields)):
-            return None
-
-        def stacked(number: int) -> Numbers:
-            model = fields[number][0]
-            turns = [c.values.reshape(length // share, share, *model.shape) for c in fields[number]]
-            return Numbers(np.stack(turns, 1).reshape(rows, *model.shape), None, model.as_float)
-
-        data, origins, keys = map_leaves(stacked, layout)
-        return Block(data, origins, START, keys.values if keys else None)
 
     @property
     def data(self) -> Nest:
@@ -115,6 +100,32 @@ class Interleaved(Block):
         if self._moved:
             return self._moved.at(skip, **point)
         return Interleaved(self.parts, self.rotation, Cursor(point, skip))
+
+
+def take_turns(inputs: Sequence[Sequence[Block]], share: int, turns: int) -> Block:
+    """The rows that some inputs give by taking turns, `share` at a time. Each is in pieces."""
+    if len(inputs) > 1 and (copied := _copied_by_turns(inputs, share, turns)):
+        return copied
+    parts = [join(pieces).slice(0, share * turns) for pieces in inputs]
+    if len(parts) == 1:
+        return parts[0]
+    rows = len(parts) * share * turns
+    rotation = Rotation(len(parts), share * turns, share, 0, rows)
+    return Gatherer([Interleaved(parts, rotation)]).take(np.arange(rows))
+
+
+def _copied_by_turns(inputs: Sequence[Sequence[Block]], share: int, turns: int) -> Block | None:
+    """Where all columns are plain numbers, each turn is one copy."""
+    layout, fields = _fields_of([piece for pieces in inputs for piece in pieces])
+    if not all(map(_are_plain_numbers, fields)):
+        return None
+    bounds = list(pairwise(accumulate(map(len, inputs), initial=0)))
+    views = [[raw_bytes(column.values) for column in columns] for columns in fields]
+    sizes = [share * columns[0].values[:1].nbytes for columns in fields]
+    given = [(size, [own[a:b] for a, b in bounds]) for size, own in zip(sizes, views)]
+    copies, rows = _native.take_turns(given, turns), len(inputs) * share * turns
+    data, origins, keys = map_leaves(lambda n: _like(fields[n][0], rows, copies[n]), layout)
+    return Block(data, origins, START, keys.values if keys else None)
 
 
 class Gatherer:

@@ -84,8 +84,8 @@ class Merger:
     def flush(
         self, point: Point, after: Callable[[Index, list[Any]], Point] | None = None
     ) -> Block:
-        """The rows picked since `point`. If that has the "inputs"' cursors, `after` can give the
-        fields that differ after some of the picks, from those picks and the cursors then."""
+        """The rows picked since `point`. If that has the "inputs"' cursors, `after` can give
+        the fields that differ after some of the picks, from those and the cursors then."""
         picks = np.concatenate(self._picks)
         for number in np.flatnonzero(np.bincount(picks)).tolist():
             self._collect(number)

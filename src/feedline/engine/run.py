@@ -106,6 +106,7 @@ class Run:
     parent: int | None = None  # the origin of the element that this dataset was made from
     stream: int = 0  # A loader runs a plan once for each of its `streams`, on a share of the rows.
     streams: int = 1
+    inline: bool = False  # whether `map` works on the calling thread, whose cache is warm
     local_streams: range = range(1)  # those that this process reads
     lineage: Lineage | None = None  # if set, nodes that merge rows note which ones they merged
     on_inner_plan: Callable[[Node], None] | None = (
@@ -197,6 +198,8 @@ class Run:
         **how: Any,
     ) -> OrderedMap[Item, Result]:
         """An `OrderedMap` on the run's threads and within its budget."""
+        if self.inline and not executor:
+            ahead, how = 1, {"trivial": lambda _: True}
         return OrderedMap(
             executor or self.shared.executor,
             fn,

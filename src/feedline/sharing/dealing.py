@@ -146,8 +146,13 @@ class Deal(Unary):
         self, run: Run, hand: Hand, position: int, resume: Cursor | None = None
     ) -> Iterator[Block]:
         """The group's elements from a position on. `resume` is that position's input cursor."""
+        return self._joined(self.pieces(run, hand, position), hand, position, resume)
+
+    def _joined(
+        self, pieces: Iterable[Piece], hand: Hand, position: int, resume: Cursor | None
+    ) -> Iterator[Block]:
         last = None  # It comes only once all pieces have proved to be as they were counted.
-        for piece in self.pieces(run, hand, position):
+        for piece in pieces:
             position = max(position, piece.start)
             if resume and position > piece.start:
                 blocks = piece.open(resume)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain as chain_iterables
@@ -75,6 +74,10 @@ class Deck:
     @cached_property
     def stored_bytes(self) -> int:
         return sum(self.source.file_sizes() or ())
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return not all(file.store.is_local for file in getattr(self.source, "files", ()))
 
     @cached_property
     def partitions(self) -> Partitions:
@@ -288,12 +291,36 @@ class RowDeal(Deal):
         seed = shuffle.seed_in(replace(run, stream=0)) if shuffle else 0
         return self.deck.order(seed, self.groups(run.streams))
 
-    def pieces(self, run: Run, hand: Hand, position: int) -> Iterator[Piece]:
+    def pieces(self, run: Run, hand: Hand, position: int) -> Iterable[Piece]:
         order, groups = self.order(run), self.groups(run.streams)
         windows = self.deck.windows(order, hand, groups, position)
         readers: dict[tuple[int, int], _Reader] = {}  # by file and next row
-        pieces = (self._piece(run, order, window, readers) for window in windows)
-        return read_ahead(run, pieces) if self.deck.stored_bytes else pieces
+        if not self.deck.stored_bytes:
+            return (self._piece(run, order, window, readers) for window in windows)
+        rows, options = self.deck.window_rows(groups), run.options
+        size = rows * self.deck.stored_bytes // self.deck.partitions.rows
+        # A short window is read, decoded and shuffled by one thread, while it is in that cache.
+        short = size <= options.block_bytes and not options.block_rows and not self.deck.is_remote
+        inner = replace(run, inline=short)
+
+        def prepare(window: Window | Piece) -> Piece:
+            return window if isinstance(window, Piece) else self._piece(inner, order, window, {})
+
+        def ahead(windows: Iterable[Window]) -> Iterable[Piece]:
+            # Windows that share readers are read in turn, as they are drawn.
+            jobs = (w if w.later is None else self._piece(run, order, w, readers) for w in windows)
+            count = -(-(options.threads + 1) // options.sharers) if short else 1
+            threads = run.shared.single(
+                "windows", partial(run.own_threads, options.threads, "windows")
+            )
+            return run.map(
+                prepare, jobs, count, executor=threads, size_of=lambda _: size, background=True
+            )
+
+        if self.deck.partitions.rows > 4 * rows * groups:
+            return ahead(windows)
+        # A look at the first batch must not read most of the input.
+        return chain_iterables(ahead(islice(windows, 1)), _later(partial(ahead, windows)))
 
     def _piece(
         self, run: Run, order: Order, window: Window, readers: dict[tuple[int, int], _Reader]
@@ -317,7 +344,7 @@ class RowDeal(Deal):
 
         def open_piece(cursor: Cursor) -> Iterator[Block]:
             # Random steps inside `flat_map` go by the window, which two groups may share.
-            return replace(run, stream=window.number + 1, streams=1).open(
+            return replace(run, stream=window.number + 1, streams=1, inline=False).open(
                 chain(given, steps), cursor
             )
 
@@ -326,28 +353,15 @@ class RowDeal(Deal):
 
 def _variety(weights: Array, times: Index | int) -> int:
     """Kish's effective sample size, for weights that each occur so many times."""
-    return round(math.fsum(weights * times) ** 2 / max(math.fsum(weights**2 * times), 1))
+    return round(float((weights * times).sum() ** 2 / max((weights**2 * times).sum(), 1)))
 
 
 def sample_size(drifts: bool) -> int:
     return _FAIR_WHEN_DRIFTING if drifts else FAIR_SAMPLE
 
 
-def read_ahead(run: Run, pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """Prepares each piece while the one before it is in use. A look at the first costs no more."""
-    yield from islice(pieces, 1)
-    # All streams share a few threads, so that a window is shuffled soon after it is read.
-    threads = run.shared.single(
-        "windows", partial(run.own_threads, run.options.threads + 1, "windows")
-    )
-    yield from run.map(
-        lambda piece: piece,
-        pieces,
-        ahead=1,
-        executor=threads,
-        size_of=lambda _: run.options.largest_block,
-        background=True,
-    )
+def _later(start: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:
+    yield from start()
 
 
 class _Reader:

@@ -11,7 +11,7 @@ from feedline.data.block import Block, discard, join, trail
 from feedline.data.columns import Numbers
 from feedline.data.cursor import START, Cursor, Point
 from feedline.data.feed import Feed
-from feedline.engine.gather import Interleaved, Rotation
+from feedline.engine.gather import take_turns
 from feedline.engine.run import Run
 from feedline.engine.schema import sample
 from feedline.ops.batch import Batch
@@ -128,11 +128,7 @@ class RankRows(Unary):
         first = slots.start - self.own_streams.start * share  # among the slots of its streams
         if not steps.count:
             return self._own_remainder(steps.parts).at(step=steps.step, trails=steps.trails)
-        parts = [join(part).slice(0, steps.count * share) for part in steps.parts]
-        rows, width = parts[0], len(parts) * share
-        if len(parts) > 1:
-            rotation = Rotation(len(parts), len(rows), share, 0, steps.count * width)
-            rows = Interleaved(parts, rotation).moved()
+        rows, width = take_turns(steps.parts, share, steps.count), len(steps.parts) * share
         if len(slots) < width:
             own = np.arange(steps.count)[:, None] * width + first + np.arange(len(slots))
             rows = rows.take(own.ravel())
