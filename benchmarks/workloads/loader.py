@@ -88,7 +88,9 @@ def many_ranks(folder: Path) -> Any:
     def run(check: bool) -> Round:
         began = time.perf_counter()
         numbers = fl.read_tfrecord(folder / "many" / "n", {"n": fl.FixedLen([], "int64")})
-        loader = fl.Loader(numbers.shuffle().batch(32 * 1024), rank=1023, world_size=1024)
+        loader = fl.Loader(
+            numbers.shuffle().batch(32 * 1024), rank=1023, world_size=1024, streams=1024
+        )
         next(iter(loader))
         seconds = time.perf_counter() - began
         return Round(1, None, seconds, {"bytes": len(json.dumps(loader.state_dict()))})
@@ -107,7 +109,7 @@ WORKLOADS = [
             f"loader-{kind}",
             prepare,
             {"Feedline": partial(reading, kind, True), "no loader": partial(reading, kind, False)},
-            {"no loader": 0.7},
+            {"no loader": 0.8},
         )
         for kind, prepare in {
             "csv": prepare_csv,

@@ -156,6 +156,10 @@ void bind_rows(nb::module_& module) {
     auto order = without_gil([&] { return permutations(seeds, rows); });
     return to_numpy(order);
   });
+  module.def("fisher_yates", [](uint64_t seed, uint32_t rows) {
+    auto order = sized(rows / 4, [&] { return fisher_yates(seed, rows); });
+    return to_numpy(order);
+  });
   module.def("draw_lots", [](Integers rows, const Borrowed<uint64_t>& seeds) {
     auto lots = without_gil([&] { return draw_lots(rows.span(), seeds.span()); });
     return to_numpy(lots);

@@ -103,6 +103,17 @@ Buffer<int64_t> sort_order(std::span<const uint64_t> keys) {
   return order_by(1, keys.size(), [=](size_t, size_t row) { return keys[row] << shared; });
 }
 
+Buffer<int64_t> fisher_yates(uint64_t seed, uint32_t rows) {
+  Buffer<int64_t> order;
+  int64_t* places = order.extend(rows);
+  for (uint32_t row = 0; row < rows; ++row) {
+    const size_t other = (splitmix(seed, row) >> 32) * (row + uint64_t{1}) >> 32;
+    places[row] = row;
+    std::swap(places[row], places[other]);
+  }
+  return order;
+}
+
 Buffer<int64_t> permutations(std::span<const uint64_t> seeds, size_t rows) {
   if (seeds.empty() || rows % seeds.size())
     throw std::invalid_argument("rows do not divide evenly");

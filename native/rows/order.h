@@ -19,4 +19,7 @@ Buffer<int64_t> sort_order(std::span<const uint64_t> keys);
 // `random_keys` of its seed.
 Buffer<int64_t> permutations(std::span<const uint64_t> seeds, size_t rows);
 
+// A random order that is quicker to draw than by sorting keys, but needs all rows in memory.
+Buffer<int64_t> fisher_yates(uint64_t seed, uint32_t rows);
+
 }  // namespace feedline

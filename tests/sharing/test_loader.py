@@ -68,7 +68,7 @@ BATCHINGS = [
     lambda ds, r: ds.batch(BATCH).filter(lambda n: n.sum() % 3),
     lambda ds, r: sequences(ds).ragged_batch(BATCH),
     lambda ds, r: sequences(ds).pack(6, split=True).map_batches(lambda x, _, __: x).batch(BATCH),
-    lambda ds, r: sequences(ds).bucket_by_sequence_length(None, [3], [BATCH, 7]),
+    lambda ds, r: sequences(ds).bucket_by_sequence_length(None, [3], [BATCH, 7], padded_shapes=[5]),
 ]
 
 

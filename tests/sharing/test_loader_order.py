@@ -1,4 +1,4 @@
-"""A loader's order and its version 1 states, as recorded. No release may change either."""
+"""A loader's order and its states, as recorded. No release may change either."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import feedline as fl
 
@@ -22,6 +23,12 @@ def pipelines(folder):
         "buffer": rows.shuffle(1000, seed=3).batch(64),
         "part": fl.range(9000).split([0.9, 0.1])[0].shuffle().batch(32),
         "mixture": fl.sample_from_datasets(endless, [0.7, 0.3]).batch(16),
+        "filtered": rows.filter_batches(lambda n: n % 3 > 0).shuffle().batch(32),
+        "finite packs": fl.range(9000)
+        .shuffle()
+        .map(lambda n: np.full(1 + n % 7, n))
+        .pack(12)
+        .batch(8),
         "packs": tokens.pack(12, split=True).batch(8),
     }
 
@@ -31,9 +38,18 @@ def digest(batches, count):
     return hashlib.sha256(np.concatenate(values).astype("<i8").tobytes()).hexdigest()[:16]
 
 
-def test_recorded_orders_and_states(tmp_path):
-    recorded = json.loads((Path(__file__).parents[1] / "golden/loader_v1.json").read_text())
+def recorded(version):
+    return json.loads((Path(__file__).parents[1] / f"golden/loader_v{version}.json").read_text())
+
+
+def test_the_recorded_order(tmp_path):
     for name, batches in pipelines(tmp_path).items():
-        assert digest(fl.Loader(batches), 5) == recorded[name]["first"], name
-        (loader := fl.Loader(batches)).load_state_dict(recorded[name]["state"])
-        assert digest(loader, 20) == recorded[name]["rest"], name
+        assert digest(fl.Loader(batches), 5) == recorded(2)[name]["first"], name
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_recorded_states_go_on_in_their_own_order(version, tmp_path):
+    for name, batches in pipelines(tmp_path).items():
+        if saved := recorded(version).get(name):
+            (loader := fl.Loader(batches)).load_state_dict(saved["state"])
+            assert digest(loader, 20) == saved["rest"], name

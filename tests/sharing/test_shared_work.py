@@ -36,7 +36,7 @@ def tokens(batch):
 @pytest.fixture(scope="module")
 def shards(tmp_path_factory):
     prefix = tmp_path_factory.mktemp("shared") / "n"
-    return fl.range(ROWS).write_tfrecord(prefix, 64, names="n")
+    return fl.range(ROWS).write_tfrecord(prefix, 16, names="n")
 
 
 FINITE = {
@@ -247,3 +247,43 @@ def test_under_drop_no_rank_gets_an_empty_batch():
         assert all(len(batch["audio"]) for batch in fl.Loader(batches, rank=7, world_size=8))
     with pytest.raises(ValueError, match="rows for 8 ranks, so some would train on nothing"):
         list(fl.Loader(clips.batch_by_tokens(100), rank=0, world_size=8))
+
+
+BY_LENGTH = {
+    "buckets": lambda rows: rows.bucket_by_sequence_length("n", [3, 6], [32, 16, 8]),
+    "token budget": lambda rows: rows.batch_by_tokens(200),
+}
+
+
+@pytest.mark.parametrize("remainder", ["drop", "keep"])
+@pytest.mark.parametrize("name", BY_LENGTH)
+def test_ranks_compute_only_their_own_rows_of_batches_by_length(name, remainder, shards):
+    def noisy(batch, seed):
+        return tokens({"n": batch["n"] + ROWS * (seed % 5).astype(np.int64)})
+
+    def ids(loader, steps=None):
+        return [[row[row > 0].tolist() for row in batch["n"]] for batch in islice(loader, steps)]
+
+    work, rows = Work(), fl.read_tfrecord(shards[0]).split([0.9, 0.1])[0].shuffle()
+    batches = BY_LENGTH[name](rows.map_batches(work).map_batches(noisy, seed=1))
+    alone = fl.Loader(batches, remainder=remainder)
+    head, state, expected = (
+        ids(alone, 9),
+        alone.state_dict(),
+        ids(fl.Loader(batches, remainder=remainder)),
+    )
+    assert head == expected[:9]
+    slices = []
+    for rank in range(8):
+        loader = fl.Loader(batches, rank=rank, world_size=8, remainder=remainder)
+        assert len(loader) == len(expected)
+        loader.load_state_dict(state)
+        work.rows = 0
+        slices.append(ids(loader, 50))
+        alone.load_state_dict(loader.state_dict())
+        assert ids(alone, 2) == expected[59:61]
+        loader.load_state_dict(loader.state_dict())
+        work.rows = 0
+        slices[-1] += ids(loader)
+        assert work.rows <= 1.5 * ROWS / len(shards) / 8
+    assert [sum(parts, []) for parts in zip(*slices, strict=True)] == expected[9:]  # noqa: RUF017

@@ -22,7 +22,7 @@ from feedline.plan.node import Unary, argument, setting
 Length: TypeAlias = Callable[..., Any] | str | int | None
 
 
-def _measured(run: Run, blocks: Iterator[Block], length: Length) -> Iterator[tuple[Block, Index]]:
+def measured(run: Run, blocks: Iterator[Block], length: Length) -> Iterator[tuple[Block, Index]]:
     """Blocks with each element's length: a function's result, a field's, or the longest field's."""
     if callable(length):
         for piece, lengths in call_on(run, Call(length), blocks):
@@ -40,15 +40,33 @@ def _measured(run: Run, blocks: Iterator[Block], length: Length) -> Iterator[tup
         yield block, np.max([as_lists(column).lengths for column in varying], axis=0)
 
 
+class ByLength(Unary):
+    """A batching whose batches follow from the elements' lengths alone."""
+
+    count_follows_data = groups_rows = makes_batches = pads_to_longest = divisible = True
+
+    length: Length
+    padded: collate.Padded | None
+
+    @property
+    def calls_user_code(self) -> bool:  # type: ignore[override]
+        return callable(self.length)
+
+    def measured(self, run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Index]]:
+        return measured(run, blocks, self.length)
+
+    def assemble(self, run: Run, rows: Block, offsets: Index) -> Block:
+        return (self.padded or collate.ragged)(run, rows, offsets)
+
+
 @dataclass(frozen=True, eq=False)
-class BucketBySequenceLength(Unary):
+class BucketBySequenceLength(ByLength):
     """The restart point has the "input" cursor of the oldest waiting row, and "bucket_starts".
 
     Those count from that cursor. A bucket's rows before its start have been emitted.
     """
 
     kind = "bucket_by_sequence_length"
-    count_follows_data = groups_rows = makes_batches = pads_to_longest = divisible = True
 
     length: Length = setting("length", code=True)
     boundaries: tuple[int, ...] = setting("boundaries")
@@ -56,10 +74,6 @@ class BucketBySequenceLength(Unary):
     pad_to_boundary: bool = setting("pad_to_boundary")
     drop_remainder: bool = setting("drop_remainder")
     padded: collate.Padded | None = argument()
-
-    @property
-    def calls_user_code(self) -> bool:  # type: ignore[override]
-        return callable(self.length)
 
     @property
     def pads(self) -> bool:
@@ -81,7 +95,7 @@ class BucketBySequenceLength(Unary):
         waiting: list[Block] = []
         buckets = positions = np.zeros(0, np.int64)
         end = 0
-        for block, lengths in _measured(run, run.open(self.input, here["input"]), self.length):
+        for block, lengths in self.measured(run, run.open(self.input, here["input"])):
             marks.append((end, block.cursor))
             bucket = np.searchsorted(self.boundaries, lengths, "right")
             overlong = np.flatnonzero(bucket == len(self.boundaries))[: self.pad_to_boundary]
@@ -127,39 +141,30 @@ class BucketBySequenceLength(Unary):
 
     def _batches(self, run: Run, rows: Block, buckets: Index, members: list[Index]) -> Block:
         chosen, offsets = rows.take(np.concatenate(members)), offsets_of(list(map(len, members)))
-        if self.padded is None:
-            return collate.ragged(run, chosen, offsets)
-        longest = None
-        if self.pad_to_boundary:
-            longest = np.array(self.boundaries)[buckets[[batch[0] for batch in members]]] - 1
+        if not (self.padded and self.pad_to_boundary):
+            return self.assemble(run, chosen, offsets)
+        longest = np.array(self.boundaries)[buckets[[batch[0] for batch in members]]] - 1
         return self.padded(run, chosen, offsets, longest)
 
 
 @dataclass(frozen=True, eq=False)
-class BatchByTokens(Unary):
+class BatchByTokens(ByLength):
     """The restart point is the "input" cursor at a batch's first row."""
 
     kind = "batch_by_tokens"
     pads = True
-    count_follows_data = groups_rows = makes_batches = pads_to_longest = divisible = True
 
     max_tokens: int = setting("max_tokens")
     length: Length = setting("length", code=True)
     padded: collate.Padded = argument()
     drop_remainder: bool = argument(False)
 
-    @property
-    def calls_user_code(self) -> bool:  # type: ignore[override]
-        return callable(self.length)
-
     def with_masks(self) -> Self:
         return replace(self, padded=replace(self.padded, mask=True))
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         backlog, lengths = Backlog(), np.zeros(0, np.int64)
-        for block, more in _measured(
-            run, run.open(self.input, point.get("input", START)), self.length
-        ):
+        for block, more in self.measured(run, run.open(self.input, point.get("input", START))):
             backlog.add(block)
             lengths, cuts = np.append(lengths, np.maximum(more, 1)), [0]
             while (size := self._fitting(lengths[cuts[-1] :])) and cuts[-1] + size < len(lengths):

@@ -119,6 +119,11 @@ class Pack(Unary):
         return packs
 
 
+def sequence_lengths(run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Index]]:
+    for block in run.settle(as_sequences(run, block, "pack") for block in blocks):
+        yield block, leaves(block.data)[0].lengths
+
+
 def _point_at(source: Callable[[int], Cursor], ends: Index, cuts: list[int], packs: int) -> Point:
     row = int(ends.searchsorted(cuts[packs], "right")) - 1 if packs else 0
     return {"input": source(row), "used": cuts[packs] - int(ends[row])}

@@ -90,7 +90,7 @@ def _reach(root: Any, members: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
             pending += ["<end>", *reversed(list(members(value)))]
 
 
-def plan_digest(plan: Node) -> str:
+def plan_digest(plan: Node | tuple[Any, ...]) -> str:
     """Covers settings, listed files, in-memory data, and functions with the values they refer to.
 
     It leaves out the code of libraries, Feedline's too, so that it outlasts their new releases.

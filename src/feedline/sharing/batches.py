@@ -1,18 +1,26 @@
-"""A rank's slice of global batches that every rank has made."""
+"""A rank's slice of global batches whose bounds follow from the data."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from feedline.data.block import Block
-from feedline.data.columns import Column, Index, expand_ranges, offsets_of
-from feedline.data.cursor import START, Point
+from feedline.data.block import Block, join
+from feedline.data.columns import Column, Index, Numbers, expand_ranges, offsets_of
+from feedline.data.cursor import START, Cursor, Point
+from feedline.data.feed import Feed
 from feedline.data.lists import Lists, as_lists
-from feedline.data.structure import map_named
+from feedline.data.structure import map_leaves, map_named
 from feedline.engine.run import Run
-from feedline.plan.node import UNKNOWN, Unary
+from feedline.ops import collate
+from feedline.ops.bucket import ByLength
+from feedline.plan.node import UNKNOWN, Node, RowWise, Unary
+from feedline.plan.rewrite import chain, peel
+from feedline.sharing.counts import SEQUENCE, Given, StoredCounts
 from feedline.sharing.dealing import even_cut
+from feedline.sharing.slots import no_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +42,11 @@ class SlicedBatches(Unary):
             if not block.origins.rank:
                 raise TypeError("a Loader takes batches, and these are single rows; add batch(n)")
             if (short := as_lists(block.origins).lengths < self.least).any():
-                block = block.take(np.flatnonzero(~short))
-                yield self._cut(block).at(input=block.cursor)
+                yield self.cut(block.take(np.flatnonzero(~short))).at(input=block.cursor)
             else:
-                yield self._cut(block).passed_on()
+                yield self.cut(block).passed_on()
 
-    def _cut(self, block: Block) -> Block:
+    def cut(self, block: Block) -> Block:
         if self.world_size == 1:
             return block
         lengths = as_lists(block.origins).lengths
@@ -62,3 +69,90 @@ class SlicedBatches(Unary):
             return Lists(offsets, as_lists(column).child.take(own))
 
         return Block(map_named(cut, block.data), cut("", block.origins), block.cursor, block.keys)
+
+
+def on_own_rows(sliced: SlicedBatches, counts: StoredCounts) -> Node:
+    """The same batches and cursors, with the last row-wise steps run on this rank's rows alone.
+
+    The rows are put in batches by their stored lengths, before those steps.
+    """
+    batching = sliced.input
+    assert isinstance(batching, ByLength)
+    steps = peel(batching.input, lambda step: step.one_to_one)[1]
+    bare = replace(sliced, input=on_stored_lengths(batching, counts))
+    return _OwnBatches(chain(bare, steps), batching, counts)
+
+
+def on_stored_lengths(batching: Any, counts: StoredCounts) -> Node:
+    """A batching by length without its last row-wise steps, and with no padding."""
+    rows = _WithLengths(peel(batching.input, lambda step: step.one_to_one)[0], counts)
+    bare: Node = replace(batching, input=rows, length=1, padded=collate.group)
+    return bare
+
+
+@dataclass(frozen=True, eq=False)
+class _WithLengths(RowWise):
+    """Each row becomes (the row, as many empty items as its stored length, its key if any)."""
+
+    kind = "with_lengths"
+
+    counts: StoredCounts
+
+    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        partitions = self.counts.source.partitions()
+        origins = self.counts.source.origins_at(run, partitions, 0, partitions.rows)
+        order = origins.argsort()
+        for block in run.open(self.input, cursor):
+            rows = order[origins.searchsorted(block.origins.stacked(), sorter=order)]
+            lengths = self.counts.numbers[rows].astype(np.int64) - SEQUENCE
+            if lengths.min() < 0:
+                raise self.counts.stale()
+            items = Lists(offsets := offsets_of(lengths), Numbers(np.zeros((offsets[-1], 0), bool)))
+            keys = () if block.keys is None else Numbers(block.keys)
+            yield block.with_data((block.data, items, keys))
+
+
+@dataclass(frozen=True, eq=False)
+class _OwnBatches(Unary):
+    """Its input is a `SlicedBatches`, whose cursors it has, and steps that it runs on the rows."""
+
+    kind = "own_batches"
+    one_to_one = True
+
+    batching: ByLength
+    counts: StoredCounts
+
+    def output_count(self, counts: Sequence[int]) -> int:
+        return counts[0]
+
+    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        sliced, steps = peel(self.input, lambda step: step.one_to_one)
+        waiting: deque[Block] = deque()  # batches whose rows the steps have been given
+
+        def own_rows() -> Iterator[Block]:
+            for batches in run.open(sliced, cursor):
+                waiting.append(batches)
+                data, _, keys = map_leaves(lambda column: column.child, batches.data)
+                yield Block(
+                    data, as_lists(batches.origins).child, keys=keys.values if keys else None
+                )
+
+        feed = Feed(run.open(chain(Given(own_rows), steps)))
+        while feed.ready() or feed.error or waiting:
+            if feed.error:
+                raise feed.error
+            offsets = as_lists((batches := waiting.popleft()).origins).offsets
+            count = max(1, int(offsets.searchsorted(feed.at_hand, "right")) - 1)
+            if count < len(batches):
+                waiting.appendleft(batches.slice(count))
+            rows = list(feed.pieces(int(offsets[count])))
+            yield self._padded(run, batches.slice(0, count), rows)
+
+    def _padded(self, run: Run, batches: Block, pieces: list[Block]) -> Block:
+        rows = join(pieces) if pieces else no_rows(run, self.batching.input)
+        stored = as_lists(batches.data[1].child).lengths
+        found = [lengths for _, lengths in self.batching.measured(run, iter(pieces))]
+        if pieces and not np.array_equal(np.concatenate(found), stored):
+            raise self.counts.stale()
+        padded = self.batching.assemble(run, rows, as_lists(batches.origins).offsets)
+        return Block(padded.data, padded.origins, batches.cursor, batches.keys, padded.error)

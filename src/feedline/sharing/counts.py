@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +23,8 @@ from feedline.data.block import Block, discard
 from feedline.data.columns import Array, Index, offsets_of
 from feedline.data.cursor import Point
 from feedline.data.origins import ROW_MASK, first_origins
-from feedline.data.structure import leaves
 from feedline.engine.run import Run
 from feedline.errors import DataError
-from feedline.ops.batch import as_sequences
 from feedline.ops.interleave import Interleave
 from feedline.ops.split import Split
 from feedline.plan.digest import digest, plan_digest
@@ -43,6 +41,8 @@ _DAMAGE = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.erro
 _MOST_PARTS = 1024  # into which ranks divide the pass
 # With lengths, a row's number is one of these, or else its length plus `SEQUENCE`.
 UNREADABLE, DROPPED, SEQUENCE = 0, 1, 2
+
+Measure = Callable[[Run, Iterator[Block]], Iterator[tuple[Block, Index]]]  # the elements' lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +123,14 @@ class StoredCounts(Counts):
     plan: Node  # a source, and steps that treat each row by itself
     sharers: Sharers
     draws: Draws
-    are_weights: bool = False
+    measure: Measure | None = None
+
+    @property
+    def are_weights(self) -> bool:  # type: ignore[override]
+        return self.measure is not None
 
     @cached_property
-    def _source(self) -> PartitionedSource:
+    def source(self) -> PartitionedSource:
         source = peel(self.plan)[0]
         assert isinstance(source, PartitionedSource)
         return source
@@ -147,7 +151,7 @@ class StoredCounts(Counts):
         self.sharers.stale += 1
         self._remove("")
         return DataError(
-            f"the steps after {self._source!r} give other rows than when they were counted, so the "
+            f"the steps after {self.source!r} give other rows than when they were counted, so the "
             "ranks' shares no longer fit. The counts are deleted now: if a function's outside data "
             "changed, start the epoch again. If it draws at random, give it seed=, or pass "
             "streams=1 to the loader, which counts nothing"
@@ -166,7 +170,7 @@ class StoredCounts(Counts):
         if not self.sharers.stale and (found := self._load("")):
             return found
         partitions, rank, world = (
-            self._source.partitions(),
+            self.source.partitions(),
             self.sharers.rank,
             self.sharers.world_size,
         )
@@ -203,7 +207,7 @@ class StoredCounts(Counts):
         ) as run:
             run.shared.skipped.quiet = True
             keyed = replace(run, keyed=True)  # `flat_map` needs keys.
-            for block, places, rows in _placed(keyed, self._source, partitions, first, last):
+            for block, places, rows in _placed(keyed, self.source, partitions, first, last):
                 found = np.full(rows, UNREADABLE, np.int64)
                 found[places] = self._measure(run, block) if block else 0
                 numbers.append(found.astype(np.min_scalar_type(found.max(initial=0))))
@@ -219,16 +223,16 @@ class StoredCounts(Counts):
         for start, stop in [(0, len(rows))] if by_origin else pairwise(range(len(rows) + 1)):
             given = Given(partial(iter, [rows.slice(start, stop)]))
             blocks = run.open(chain(given, steps))
-            if self.are_weights:
-                blocks = run.settle(as_sequences(run, block, "pack") for block in blocks)
-            for block in blocks:
+            for block, lengths in (
+                self.measure(run, blocks) if self.measure else zip(blocks, repeat(None))
+            ):
                 owners = np.full(len(block), start)
                 if by_origin:
                     owners = places[distinct.searchsorted(first_origins(block))]
-                if self.are_weights:
-                    numbers[owners] = leaves(block.data)[0].lengths + SEQUENCE
-                else:
+                if lengths is None:
                     np.add.at(numbers, owners, 1)
+                else:
+                    numbers[owners] = lengths + SEQUENCE
         return numbers
 
     # Storing
@@ -236,12 +240,12 @@ class StoredCounts(Counts):
     @cached_property
     def _key(self) -> str:
         steps = [repr(node) for node in self.plan.walk()]  # They name what a reader took over.
-        key = VERSION, plan_digest(self.plan), steps, self.are_weights, self.draws
+        key = VERSION, plan_digest((self.plan, self.measure)), steps, self.draws
         return digest(ascii(key).encode())
 
     def _file(self, part: str) -> SideFile | None:
         """None for rows in the memory of a single process."""
-        source, store, folder = self._source, None, ""
+        source, store, folder = self.source, None, ""
         if isinstance(source, FileSource):
             store, folder = source.files[0].store, split_location(source.files[0].location)[0]
         elif self.sharers.world_size == 1 and not source.file_sizes():

@@ -11,27 +11,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline import _native
 from feedline.config import KIB, MIB
 from feedline.data.block import Block
 from feedline.data.columns import Array, Index, offsets_of
 from feedline.data.cursor import Cursor
 from feedline.data.feed import Feed
 from feedline.data.origins import ROW_MASK
+from feedline.engine.gather import Gatherer
 from feedline.engine.run import Run
+from feedline.formats.scanned import Scanned
 from feedline.ops.shuffle import Shuffle, shuffled
 from feedline.plan.node import EpochCounter, epoch_counter
 from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation, uniform
 from feedline.sharing.counts import Counts, Given, StoredCounts
 from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
+from feedline.sources.files import ReadFiles
 from feedline.sources.partitions import PartitionedSource, Partitions, RandomAccessSource, RowRange
 
 # These decide the loader's order, which saved states rely on.
 _MOST_PARTITIONS = 1 << 20
-_PARTITION_BYTES = 128 * KIB  # Reading a shorter range of a file costs more than its rows do.
+_PARTITION_BYTES = 256 * KIB  # Reading a shorter range of a file costs more than its rows do.
 _PARTITIONS_AT_ONCE = 512  # in all windows together, which makes a batch of 256 nearly uniform
 _LEAST_BYTES, _MOST_BYTES = 16 * MIB, 128 * MIB  # of stored rows in all windows together
 _LEAST_WINDOW = 8192  # rows, unless they pass those bytes
+_SMALL_WINDOW = 8 * MIB
 _LEAST_RUN = 256  # rows that stay neighbours, where that matters
 _SIDE_BY_SIDE = 8  # partitions in all windows together, where each is longer than a window
 _FAIR_BY_CHANCE = 4096  # partitions in a stretch, from which any random order is fair
@@ -78,6 +83,15 @@ class Deck:
     @cached_property
     def is_remote(self) -> bool:
         return not all(file.store.is_local for file in getattr(self.source, "files", ()))
+
+    @cached_property
+    def rows_in_memory(self) -> int:
+        """Of the longest window that is sure to be small when decoded, and so never spills."""
+        source = self.source
+        if not (isinstance(source, ReadFiles) and isinstance(source.format, Scanned)):
+            return 0
+        plain = source.index.stretches.seekable.all()  # Compressed rows may be of any size.
+        return _SMALL_WINDOW * self.partitions.rows // max(self.stored_bytes, 1) if plain else 0
 
     @cached_property
     def partitions(self) -> Partitions:
@@ -311,7 +325,7 @@ class RowDeal(Deal):
             jobs = (w if w.later is None else self._piece(run, order, w, readers) for w in windows)
             count = -(-(options.threads + 1) // options.sharers) if short else 1
             threads = run.shared.single(
-                "windows", partial(run.own_threads, options.threads, "windows")
+                "windows", partial(run.own_threads, options.threads + 1, "windows")
             )
             return run.map(
                 prepare, jobs, count, executor=threads, size_of=lambda _: size, background=True
@@ -336,6 +350,8 @@ class RowDeal(Deal):
             if not shuffles:
                 return blocks
             seed = derive(order.seed, window.number)
+            if window.ranges.rows <= self.deck.rows_in_memory:
+                return _shuffled_in_memory(run, blocks, seed)
             return shuffled(run, Feed(blocks), window.ranges.rows, lambda _: seed)
 
         blocks = rows(readers)
@@ -358,6 +374,14 @@ def _variety(weights: Array, times: Index | int) -> int:
 
 def sample_size(drifts: bool) -> int:
     return _FAIR_WHEN_DRIFTING if drifts else FAIR_SAMPLE
+
+
+def _shuffled_in_memory(run: Run, blocks: Iterator[Block], seed: int) -> Iterator[Block]:
+    if parts := list(blocks):
+        rows = Gatherer(parts).take(_native.fisher_yates(seed, sum(map(len, parts))))
+        parts.clear()
+        step = run.options.block_rows or len(rows)
+        yield from (rows.slice(start, start + step) for start in range(0, len(rows), step))
 
 
 def _later(start: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:

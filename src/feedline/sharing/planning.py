@@ -20,7 +20,7 @@ from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength
 from feedline.ops.collate import group
 from feedline.plan.node import INFINITE, UNKNOWN, Node
 from feedline.plan.rewrite import chain, optimize, peel
-from feedline.sharing.batches import SlicedBatches
+from feedline.sharing.batches import SlicedBatches, on_own_rows, on_stored_lengths
 from feedline.sharing.slots import RankBatches, RankRows
 from feedline.sharing.streams import Streams
 from feedline.sharing.upgrade import FirstStreams
@@ -111,7 +111,8 @@ class GlobalPlan:
             least = 0 if self.keep_remainder else self.batch_size or 0
             allows_empty = self.keep_remainder or self.order != ORDER
             sliced = SlicedBatches(rows, rank, world_size, least, allows_empty)
-            return chain(sliced, self.per_batch)
+            lengths = world_size > 1 and self.order == ORDER and self.streams.stored_lengths(epoch)
+            return chain(on_own_rows(sliced, lengths) if lengths else sliced, self.per_batch)
         size = self.batch.size
         if world_size > 1 and self.streams.number == 1:
             rows, fetching = _by_number(rows, size - size // world_size)
@@ -149,6 +150,9 @@ class GlobalPlan:
         if chain(self.streams.rows, whole.per_batch).endless:
             return INFINITE
         rows, plan = self.streams.plan(epoch), whole.for_rank(0, 1, epoch)
+        if self.streams.sharers.world_size > 1 and (lengths := self.streams.stored_lengths(epoch)):
+            rows = on_stored_lengths(rows, lengths)
+            plan = chain(rows, whole.per_batch)
         if self.batch is None or (
             any(s.repeats for s in whole.per_batch) and plan.cardinality() == UNKNOWN
         ):

@@ -215,7 +215,7 @@ class RankBatches(Unary):
             offsets = sum((np.clip(bounds - at, 0, len(b)) for at, b in held), 0 * bounds)
             rows = join(
                 [b.slice(0, bounds[-1] - at) for at, b in held if at < bounds[-1]]
-                or [self._no_rows(run, like)]
+                or [no_rows(run, self.batch.input, like)]
             )
             held = [
                 (max(at, bounds[-1]), b.slice(max(bounds[-1] - at, 0)))
@@ -260,12 +260,11 @@ class RankBatches(Unary):
         for other in cursors[1:] if cursors[0].point else ():
             cursors[0].point["streams"].update(other.point.get("streams", {}))
 
-    def _no_rows(self, run: Run, like: Block | None) -> Block:
-        """No rows, in columns of the right types."""
-        like = like or sample(self.batch.input, 1, run.options)
-        if like is None:
-            raise ValueError(
-                "every row failed, so a batch has no fields; see loader.skipped.errors"
-            )
-        empty = like.slice(0, 0)
-        return Block(empty.data, empty.origins, keys=np.zeros(0, np.uint64) if run.keyed else None)
+
+def no_rows(run: Run, rows: Node, like: Block | None = None) -> Block:
+    """No rows, in columns of the types that a plan gives."""
+    like = like or sample(rows, 1, run.options)
+    if like is None:
+        raise ValueError("every row failed, so a batch has no fields; see loader.skipped.errors")
+    empty = like.slice(0, 0)
+    return Block(empty.data, empty.origins, keys=np.zeros(0, np.uint64) if run.keyed else None)

@@ -11,16 +11,17 @@ from feedline.config import KIB, MIB
 from feedline.engine.run import Run
 from feedline.ops.batch import Unbatch
 from feedline.ops.blend import Blend
+from feedline.ops.bucket import ByLength, measured
 from feedline.ops.cache import Cache
 from feedline.ops.combine import Concatenate
 from feedline.ops.interleave import Interleave
-from feedline.ops.pack import Pack
+from feedline.ops.pack import Pack, sequence_lengths
 from feedline.ops.positions import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import Split
 from feedline.plan.node import Nary, Node
 from feedline.plan.rewrite import chain, peel, rewrite
-from feedline.sharing.counts import Counts, Draws, Sharers, SplitCounts, StoredCounts
+from feedline.sharing.counts import Counts, Draws, Measure, Sharers, SplitCounts, StoredCounts
 from feedline.sharing.dealing import Deal, deals_in, largest_divisor
 from feedline.sharing.deck import FAIR_SAMPLE, Deck, RowDeal, sample_size
 from feedline.sharing.packs import PackCounts, PackDeal
@@ -89,13 +90,16 @@ class Streams:
         return self._latest[1]
 
     def _build(self, epoch: int) -> Node:
-        rows = self.rows
-        if self.number > 1:  # A thread for each stream would be too many.
-            rows = rewrite(rows, lambda node: node.inputs[0] if node.transparent else node)
+        rows = self._unprefetched if self.number > 1 else self.rows
         if self.obstacle or (self._follows_data and (rows.endless or self.number == 1)):
             return with_deals(rows, self.number, self._uncounted)
         with Run.start(rows, epoch=epoch) as run:
             return in_turn(self._counted(rows, run, None, []))[0]
+
+    @cached_property
+    def _unprefetched(self) -> Node:
+        """A thread for each stream would be too many."""
+        return rewrite(self.rows, lambda node: node.inputs[0] if node.transparent else node)
 
     def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         if key not in self._made:
@@ -181,16 +185,42 @@ class Streams:
             return chain(deal, (step for step in steps if step not in changing))
 
         plan = chain(source, steps)
-
-        def counts_for(draws: Draws) -> StoredCounts:
-            key = source, *steps, packed, draws, self.sharers.stale
-            return self._once(key, partial(StoredCounts, plan, self.sharers, draws, packed))
-
-        if plan.has("needs_keys") or (stored := counts_for(Draws())).random:
-            stored = counts_for(_draws(run))
+        stored = self._stored(source, steps, _draws(run), sequence_lengths if packed else None)
         if packed:
             return chain(self._deal(source, shuffle, stored, joined=True), steps)
         return self._deal(plan, shuffle, stored)
+
+    def _stored(
+        self, source: Node, steps: Sequence[Node], draws: Draws, measure: Measure | None
+    ) -> StoredCounts:
+        """All passes have the same counts, unless a step draws at random."""
+        plan, identity = chain(source, steps), (source, *steps, measure is None)
+
+        def under(draws: Draws) -> StoredCounts:
+            key = *identity, draws, self.sharers.stale
+            return self._once(key, partial(StoredCounts, plan, self.sharers, draws, measure))
+
+        return under(draws) if plan.has("needs_keys") or under(Draws()).random else under(Draws())
+
+    def stored_lengths(self, epoch: int) -> StoredCounts | None:
+        """If the rows are batches by length: those lengths, where they let a rank leave the costly
+        steps of other ranks' rows alone."""
+        batching = self.rows
+        if not isinstance(batching, ByLength) or batching.endless or self._wanted == 1:
+            return None
+        source, steps = peel(batching.input)
+        last = peel(batching.input, lambda step: step.one_to_one)[1]
+        if (
+            not isinstance(source, PartitionedSource)
+            or not any(step.can_fail or step.deferred for step in last)
+            or not all(step.per_element or step.shuffles or step.repeats for step in steps)
+            or (batching.has("needs_keys") and batching.has("repeats"))
+            or batching.has("drops_failures")
+            or getattr(batching, "pad_to_boundary", False)
+        ):
+            return None
+        by_row = [step for step in steps if step.per_element]
+        return self._stored(source, by_row, Draws(epoch), partial(measured, length=batching.length))
 
     # The default number
 

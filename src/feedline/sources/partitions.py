@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +63,8 @@ class Partitions:
 
     def between(self, first: int, last: int) -> Partitions:
         """The rows at positions [first, last). Partitions that adjoin come as one."""
-        low, high = self.bounds.searchsorted(first, "right") - 1, self.bounds.searchsorted(last)
+        # `searchsorted` would give up the GIL, and winning it back takes longer than the search.
+        low, high = bisect_right(self.bounds, first) - 1, bisect_left(self.bounds, last)
         bounds = np.minimum(np.maximum(self.bounds[low : high + 1], first), last)
         used = (bounds[1:] > bounds[:-1]).nonzero()[0]
         files, shifts = self.files[low + used], self.starts[low + used] - self.bounds[low + used]
