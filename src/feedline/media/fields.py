@@ -15,8 +15,7 @@ from feedline.ops.ignore_errors import LEAVE_OUT
 Field: TypeAlias = str | int | None  # a dict's key, a place in a tuple, or the whole element
 
 _NO_BYTES = (
-    "has no bytes; if its path leads to the file, read that in a map, or else add "
-    ".ignore_errors() to leave it out"
+    "has no bytes; pass root= to read the file at its path, or add .ignore_errors() to leave it out"
 )
 
 
@@ -28,14 +27,14 @@ class BadFile(Exception):
         self.reason = reason
 
 
-def field_of(data: Nest, field: Field, step: str) -> Any:
+def field_of(data: Nest, field: Field, step: str, part: str = "bytes") -> Any:
     """A field's column. The Hugging Face Hub stores a file as a struct of `bytes` and `path`."""
     names: Any = [None] if isinstance(data, Column) else data
     names = list(range(len(data)) if isinstance(data, tuple) else names)
     if field not in names:
         raise ValueError(f"{step} found no field {field!r}; the choices are {excerpt(names, 300)}")
     found = data if field is None else data[field]
-    found = found.get("bytes") if isinstance(found, dict) else found
+    found = found.get(part) if isinstance(found, dict) else found
     if not isinstance(found, Column):
         raise TypeError(f"{step} needs a single field, and {field!r} holds several")
     return found
@@ -57,7 +56,7 @@ def files_in(rows: Block, field: Field, step: str) -> Iterator[memoryview]:
     if not isinstance(column, Strings) or column.is_text or column.rank:
         raise TypeError(
             f"{step} needs the bytes of one file in each row, and {field!r} is "
-            f"{describe_type(column)}; fl.read_files reads files by their paths"
+            f"{describe_type(column)}; for a field of paths, pass root="
         )
     data = column.data.data
     return (data[start:stop] for start, stop in pairwise(column.offsets.tolist()))
@@ -67,13 +66,13 @@ def named(faults: Faults, data: Nest, field: Field) -> Faults:
     """The faults, with the field and any name that the row gives its file."""
     struct = data if field is None else data[field]
     names = struct.get("path") if isinstance(struct, dict) else None
-    if isinstance(data, dict) and field is not None:
-        names = data.get("__key__", names)
+    if names is None and isinstance(data, dict) and field is not None:
+        names = data.get("__key__")
 
     def subject(row: int) -> str:
         name = names.slice(row, row + 1).stacked()[0] if isinstance(names, Strings) else ""
         what = "the element" if field is None else f"field {field!r}"
-        return f"{what} of {excerpt(name, 200)}" if len(name) else what
+        return f"{what} of {excerpt(name, 500)}" if len(name) else what
 
     def cause(row: int) -> str:
         files = struct.get("bytes") if isinstance(struct, dict) else None
