@@ -24,6 +24,7 @@ import feedline as fl
 from feedline.data.cursor import Cursor
 from feedline.engine.run import Run
 from feedline.media.check import CheckImages
+from feedline.media.paths import ReadPaths, Root
 from feedline.ops.batch import Rows
 from feedline.plan.node import Node
 from feedline.sources.partitions import Ranges, RowRange
@@ -72,6 +73,12 @@ class Data:
         if BAD in self.numbers:
             (self.folder / "cat" / f"{self.numbers.index(BAD):02}.png").unlink()
         return dataset
+
+    def paths(self):
+        """The bad row's path leads to no file."""
+        for n in set(self.numbers) - {BAD}:
+            (self.folder / f"{n}.png").write_bytes(picture(n))
+        return self.each(path="{}.png".format)
 
     def csv(self, **options):
         lines = (f"{n},{n}\n" if n % 6 or not options else "torn\n" for n in self.numbers)
@@ -233,6 +240,7 @@ CASES = {
     "CheckImages": lambda d: wrapped(CheckImages, d.each(image=picture), "image"),
     "DecodeImage": lambda d: d.each(image=picture).decode_image("image"),
     "DecodeImage random": lambda d: d.each(image=picture).decode_image("image", 4, crop="random"),
+    "ReadPaths": lambda d: wrapped(ReadPaths, d.paths(), "path", Root(d.folder)),
     "DecodeAudio": lambda d: d.each(audio=recording).decode_audio("audio"),
 }
 

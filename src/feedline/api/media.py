@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -26,6 +27,7 @@ class MediaMethods(DatasetBase):
         flip: bool = False,
         channels: int = 3,
         boxes: str | int | Sequence[str | int] | None = None,
+        root: str | os.PathLike[str] | None = None,
         seed: int = 0,
     ) -> Dataset:
         """Replaces a field's encoded image by uint8 pixels, of shape (height, width, channels).
@@ -44,9 +46,11 @@ class MediaMethods(DatasetBase):
             channels: 1 for grey, 3 for RGB or 4 for RGBA.
             boxes: The field with each box's xmin, ymin, xmax and ymax as fractions of the upright
                 image's size, or the four fields that have them. They move with the crop and flip.
+            root: The field holds paths, relative to this folder or URL.
             seed: With the epoch and the row's origin, it decides the crop and the flip.
         """
         from feedline.media.images import DecodeImage
+        from feedline.media.paths import with_files
 
         one_of("crop", crop, None, "center", "random")
         one_of("channels", channels, 1, 3, 4)
@@ -63,8 +67,9 @@ class MediaMethods(DatasetBase):
             raise ValueError("boxes must be one field, or the four of xmin, ymin, xmax and ymax")
         counter = EpochCounter() if flip or crop == "random" else None
         seed = whole("seed", seed)
+        plan = with_files(self._plan, field, root)
         return self._wrap(
-            DecodeImage(self._plan, field, shape, crop, bool(flip), channels, edges, seed, counter)
+            DecodeImage(plan, field, shape, crop, bool(flip), channels, edges, seed, counter)
         )
 
     @must_use
