@@ -11,6 +11,7 @@ from feedline.data.columns import Array, Column, JsonValues, Numbers
 from feedline.data.lists import Lists, leaf_of
 from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, map_named, zip_rows
+from feedline.ops.collator import Collated
 
 # Given a field's name for messages, the function that makes a tensor of each of its arrays.
 Converter = Callable[[str], Callable[[Array], Any]]
@@ -28,6 +29,8 @@ def converted_rows(block: Block, converter: Converter) -> Iterator[Nest]:
     """A block's elements as `convert` gives them, with no Python for each of a dense field's."""
 
     def values(name: str, column: Column) -> Iterable[Any]:
+        if isinstance(column, Collated):
+            return column.rows()
         rows, leaf, tensor = column.rows(), leaf_of(column), converter(name)
         if isinstance(leaf, JsonValues) and not column.rank:
             return rows

@@ -1,12 +1,13 @@
 """Elements as PyTorch tensors, and their way to a device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
+from copy import copy
 from typing import Any
 
 import torch
 
 from feedline.data.block import Block
-from feedline.data.structure import Nest, leaves, map_leaves
+from feedline.data.structure import Nest, rebuild
 from feedline.engine.iterator import DatasetIterator
 from feedline.integrations.delivery import convert, converted_rows
 from feedline.integrations.device_prefetch import Ahead
@@ -56,10 +57,22 @@ class Transfer:
         if arrival is not None:
             current = torch.cuda.current_stream(self._device)
             current.wait_event(arrival)
-            for tensor in filter(torch.is_tensor, leaves(element)):
-                tensor.record_stream(current)  # Or the next copy could reuse its memory too soon.
+            # Otherwise the next copy could reuse a tensor's memory too soon.
+            _each_tensor(lambda tensor: tensor.record_stream(current), element)
         return element
 
 
-def _each_tensor(change: Callable[[Any], Any], element: Nest) -> Nest:
-    return map_leaves(lambda value: change(value) if torch.is_tensor(value) else value, element)
+def _each_tensor(change: Callable[[Any], Any], value: Any) -> Any:
+    """It also enters what collators give: lists, and mappings such as a `BatchEncoding`."""
+    if torch.is_tensor(value):
+        return change(value)
+    if isinstance(value, MutableMapping):
+        changed = copy(value)
+        for key, part in value.items():
+            changed[key] = _each_tensor(change, part)
+        return changed
+    if isinstance(value, tuple):
+        return rebuild(value, (_each_tensor(change, part) for part in value))
+    if isinstance(value, list) and not set(map(type, value)) <= {str, bytes}:
+        return [_each_tensor(change, part) for part in value]
+    return value
