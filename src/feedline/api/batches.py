@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from feedline.api.base import DatasetBase
@@ -11,6 +11,8 @@ from feedline.errors import name_list, one_of, whole
 from feedline.ops import collate
 from feedline.ops.batch import Batch, PaddedBatch, RaggedBatch, Unbatch, Window
 from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, Length
+from feedline.ops.collate import Collate
+from feedline.ops.collator import Collator
 from feedline.ops.pack import BestFitPack, Pack
 
 if TYPE_CHECKING:
@@ -78,7 +80,35 @@ class BatchMethods(DatasetBase):
         how = collate.ragged if fields is None else collate.PartlyRagged(_fields(fields))
         return self._batched(RaggedBatch, batch_size, drop_remainder, how)
 
-    def _batched(self, kind: type[Batch], size: int, drop: bool, how: collate.Collate) -> Dataset:
+    @must_use
+    def collate(
+        self,
+        fn: Callable[[list[Any]], Any],
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        seed: int = 0,
+    ) -> Dataset:
+        """Batches made by a PyTorch `collate_fn` or a Transformers collator, from lists of rows.
+
+        The result is delivered as it is, so no later step can look into it. `fn` runs in the loop
+        that takes the batch. Under a loader it gets the rank's rows, and a last batch in which a
+        rank has none is None.
+
+        Args:
+            fn: Its rows are as in `map`, but with Python's integers. The collators of Transformers
+                and TRL also get their sequences as lists.
+            batch_size: Rows in a batch.
+            drop_remainder: Whether to leave out a short last batch.
+            seed: With the epoch and the batch's first row, it seeds the global generators of
+                Python, NumPy and PyTorch for each call. The loop's own draws are not affected.
+        """
+        if not callable(fn):
+            raise TypeError(f"collate takes a function and then a batch size, not {fn!r} first")
+        groups = self._batched(Batch, batch_size, drop_remainder, collate.group)
+        return self._wrap(Collator(groups._plan, fn, whole("seed", seed, 0)))
+
+    def _batched(self, kind: type[Batch], size: int, drop: bool, how: Collate) -> Dataset:
         return self._wrap(kind(self._plan, whole("batch_size", size, 1), bool(drop), how))
 
     @must_use
