@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import secrets
 from itertools import chain
 
@@ -12,7 +13,7 @@ from support import elements
 import feedline as fl
 from feedline.storage import remote
 from feedline.storage.listing import Listing, find_files
-from feedline.storage.names import CSV, PARQUET, TEXT, TFRECORD
+from feedline.storage.names import CSV, JSON, PARQUET, TEXT, TFRECORD
 
 
 @pytest.fixture(params=["local", "memory"])
@@ -54,7 +55,7 @@ def test_markers_are_left_out_but_other_underscores_match(tree):
     found = tree(*markers, "a.csv", "_b.csv", "_metadata.csv", "_raw/c.csv", "_k=1/d.csv")
     assert found("*") == ["_b.csv", "_metadata.csv", "a.csv"]
     assert found("**/?.csv") == ["_k=1/d.csv", "_raw/c.csv", "a.csv"]
-    assert found("") == ["_k=1/d.csv", "a.csv"]
+    assert found("") == ["_b.csv", "_k=1/d.csv", "_metadata.csv", "_raw/c.csv", "a.csv"]
     assert found("_S*") == ["_SUCCESS"] and found("_temporary/*/*") == ["_temporary/0/a.csv"]
 
 
@@ -90,22 +91,110 @@ def test_shards_with_a_hash_in_each_name(tree):
     found = tree(*names[:2])
     with pytest.raises(fl.DataError, match=r"t-00002-of-00003-\*.parquet: this shard is missing"):
         found("*.parquet")
-    with pytest.warns(fl.FeedlineWarning, match="incomplete"):
-        find_files([f"{found.root}/{name}" for name in names[:2]])
+    assert len(find_files([f"{found.root}/{name}" for name in names[:2]])) == 2
     tree(names[2])
     assert found("") == found("t") == found("t@3.parquet") == names
     assert len(find_files([f"{found.root}/{name}" for name in names[:2]])) == 2
 
 
-def test_unpadded_numbers_get_a_warning(save, tmp_path):
-    paths = [save(f"{n}", f"part.{n}.txt") for n in (1, 2, 10)]
-    with pytest.warns(fl.FeedlineWarning, match=r"part\.10\.txt is read before .*part\.2\.txt"):
-        assert elements(fl.read_text(tmp_path)) == ["1", "10", "2"]
-    assert elements(fl.read_text(paths)) == ["1", "2", "10"]
-    fl.read_text(tmp_path, shuffle_files=True)
-    for name in "12ab.txt", "1f.txt", "m=10/a.txt", "m=2/a.txt", "p9.txt", "p98.txt":
-        save("", f"quiet/{name}")
-    fl.read_text(tmp_path / "quiet")
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["day-1.txt", "day-2.txt", "day-10.txt"],
+        ["m=2/a.txt", "m=10/a.txt"],
+        ["2024-2-10.txt", "2024-10-1.txt"],
+        ["part-2-f3.txt", "part-10-a1.txt"],
+        ["2k.txt", "10k.txt"],
+        ["12ab.txt", "1fc0.txt", "9e00.txt"],  # Hashes stay sorted as text.
+    ],
+)
+def test_numbered_files_come_in_the_order_of_their_numbers(save, tmp_path, names):
+    paths = [str(save(name, name)) for name in names]
+    assert elements(fl.read_text(tmp_path)) == elements(fl.read_text(f"{tmp_path}/**")) == names
+    assert elements(fl.list_files(tmp_path)) == paths
+    assert elements(fl.read_text(paths[::-1])) == names[::-1]
+
+
+def test_brace_ranges(tree):
+    found = tree(*(f"d{d}/s-{n:03}.tar" for d in (9, 10) for n in range(12)))
+    assert found("d9/s-{009..011}.tar") == ["d9/s-009.tar", "d9/s-010.tar", "d9/s-011.tar"]
+    assert found("d{9..10}/s-00{1..0}.*") == [f"d{d}/s-00{n}.tar" for d in (9, 10) for n in (1, 0)]
+    with pytest.raises(FileNotFoundError, match="s-012.tar"):
+        found("d9/s-{000..012}.tar")
+
+
+@pytest.mark.parametrize(
+    ("extensions", "data", "side"),
+    [
+        (("tar",), ["0.tar", "1.tgz"], ["0.parquet", "0_stats.json", "0.idx", "sizes.json"]),
+        (TFRECORD, ["a-train.tfrecord-00000-of-00001"], ["features.json", "label.labels.txt"]),
+        (JSON, ["a.json"], ["dataset_info.json", "state.json", "_manifest.json"]),
+        (JSON, ["_b.jsonl", "features.json", "state.json"], ["__MACOSX/a.json"]),
+        (CSV, ["_other.csv", "a.csv", "b.dat"], ["_notes.txt", "schema.json", "~$a.csv"]),
+        (PARQUET, ["000000_0", "a.parquet"], ["a.parquet.crc", "_log", "config.yaml"]),
+        (TEXT, ["__init__.py", "a.py"], ["__pycache__/a.pyc"]),
+    ],
+)
+def test_side_files_are_left_out_and_data_files_are_not(tree, extensions, data, side):
+    assert tree(*data, *side)("", extensions=extensions) == data
+
+
+def test_data_in_a_folder_that_spark_would_hide_is_refused(tree):
+    found = tree("_old/a.csv", "a.csv")
+    with pytest.raises(fl.DataError, match=r"_old/a.csv: .*/\*\*' to read it too"):
+        found("", extensions=CSV)
+    assert found("**", extensions=CSV) == ["_old/a.csv", "a.csv"]
+
+
+HUB = "data/{}-00000-of-00001.txt"
+
+
+@pytest.mark.parametrize(
+    ("form", "splits"),
+    [
+        (HUB, ["train", "test", "unsupervised"]),
+        (HUB, ["train_sft", "train_gen", "test_sft"]),
+        (HUB, ["validation", "test"]),
+        ("1.0.0/toy-{}.tfrecord-00000-of-00001", ["train", "extra"]),
+        ("{}/data-00000-of-00001.txt", ["train", "val"]),
+        ("en/{}/train/a.txt", ["train2017", "val2017"]),
+        ("wiki.{}.tokens", ["train", "valid", "test"]),
+        ("{}.txt", ["train", "test"]),
+    ],
+)
+def test_a_folder_with_splits_is_read_one_split_at_a_time(tree, form, splits):
+    names = [form.format(split) for split in splits]
+    root = tree(*names).root
+    for files in root, f"{root}/**/*.t*":
+        with pytest.raises(ValueError, match=re.escape(f"holds the splits {sorted(splits)}")):
+            fl.read_text(files)
+    for split, name in zip(splits, names):
+        assert elements(fl.read_text(root, split=split)) == [name]
+    assert elements(fl.read_text(root, split="all")) == sorted(names)
+    with pytest.raises(ValueError, match="has no split 'tset'; its splits are"):
+        fl.read_text(root, split="tset")
+
+
+def test_a_split_in_a_folder_is_that_folder(tree):
+    root = tree("train/cat/a.png", "val/train/b.png", "spare/cat/c.png").root
+    assert Listing(root, split="validation").keys == Listing(f"{root}/val").keys == ["train/b.png"]
+    assert Listing(root, split="spare").content(0) == b"spare/cat/c.png"
+    with pytest.raises(ValueError, match="it has none, so leave out split="):
+        Listing(f"{root}/spare", split="train")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["bullet train/a", "test tube/a", "cat/a", "dog/a", "eel/a"],
+        ["train/a", "plane/a"],
+        ["contest.txt", "training.txt", "interval.txt"],
+        ["env=dev/a", "env=test/a", "env=train/a"],
+        ["train-0-00000-of-00001", "train-1-00000-of-00001", "more-00000-of-00001"],
+    ],
+)
+def test_names_that_only_resemble_splits(tree, names):
+    assert elements(fl.read_text(tree(*names).root)) == sorted(names)
 
 
 def test_a_listing_by_extension_has_keys_within_the_named_folder(tree):

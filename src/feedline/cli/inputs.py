@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -22,6 +21,7 @@ from feedline.storage import names
 from feedline.storage.content import sniff
 from feedline.storage.listing import Listing
 from feedline.storage.locations import split_location
+from feedline.storage.splits import ALL
 from feedline.storage.store import File
 
 
@@ -87,7 +87,7 @@ def kind_of(file: File) -> Kind:
 
 def first_file(files: list[str]) -> File:
     """The file that decides the format: the first that is not a README or the like."""
-    listing = Listing(files, by_extension=False)
+    listing = Listing(files, by_extension=False, split=ALL)
     is_data = (not names.DOCUMENT.fullmatch(split_location(path)[1]) for path in listing.paths())
     return listing[next((index for index, data in enumerate(is_data) if data), 0)]
 
@@ -99,6 +99,7 @@ def _flag(text: str, *spellings: str) -> Any:
 @dataclass
 class Reading:
     format: Annotated[Kind | None, _flag("By default from the extension.")] = None
+    split: Annotated[str | None, _flag("The split to read, such as train, or all.")] = None
     header: Annotated[bool | None, _flag("Whether the first CSV row names the columns.")] = None
     names: Annotated[str | None, _flag("Names for the CSV columns, with commas between.")] = None
     columns: Annotated[str | None, _flag("The columns to read, with commas between.")] = None
@@ -128,8 +129,7 @@ class Reading:
 
     def call(self, files: list[str]) -> tuple[Callable[..., Dataset], dict[str, Any]]:
         """The reader for these files, and its keyword arguments."""
-        with warnings.catch_warnings(action="ignore"):  # The reader will give them.
-            first = first_file(files)
+        first = first_file(files)
         kind = self.format or kind_of(first)
         reader = _READERS[kind]
         given = vars(self) | {

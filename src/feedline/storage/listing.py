@@ -12,11 +12,12 @@ from itertools import accumulate, chain
 from typing import Any, TypeAlias, overload
 
 from feedline.data.cursor import Json
-from feedline.errors import printable, warn
+from feedline.errors import printable
 from feedline.plan.digest import digest
 from feedline.storage.locations import split_location, store_for
-from feedline.storage.names import SHARD, missing_shards, out_of_numeric_order
+from feedline.storage.names import SHARD, expand_ranges, in_numeric_order, missing_shards
 from feedline.storage.search import Matches, search
+from feedline.storage.splits import ALL
 from feedline.storage.store import File, StorageOptions, Store
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -27,7 +28,7 @@ _DETAILED = 32  # files that a saved state describes one by one
 
 class Listing(Sequence[File]):
     """The files that match: each entry's in sorted order. An entry is a path, folder, glob, URL,
-    shard prefix or `name@20`.
+    shard prefix, `name@20` or `name-{00..19}`.
 
     It holds only the names of local files, so a million of them are cheap. `listing[i]` looks at
     the file, and gives it as it is then.
@@ -38,8 +39,10 @@ class Listing(Sequence[File]):
         extensions: The reader's own, in lower case and without a dot. A prefix matches only shards
             that have one, if any do.
         by_extension: Whether a folder, or a last `*`, gives just the files with those extensions,
-            or all if there are none. Otherwise it gives all but a README and its like, and a folder
-            leaves out names that start with `_`, as Spark does.
+            or all if there are none. Otherwise it gives all but other tools' side files.
+        split: The one split to take of each entry, or "all". By default an entry that holds several
+            is an error. An entry's `folder` becomes the split's own, if it has one.
+        by_number: Whether `day-2` comes before `day-10`. Otherwise names are sorted as text.
     """
 
     def __init__(
@@ -50,22 +53,29 @@ class Listing(Sequence[File]):
         *,
         extensions: Collection[str] = (),
         by_extension: bool = True,
+        split: str | None = None,
+        by_number: bool = False,
     ) -> None:
+        if not isinstance(split, str | None):
+            raise TypeError(f"split must be the name of one split, such as 'train', not {split!r}")
         entries: Any = [files] if isinstance(files, str | bytes | os.PathLike) else files
         self.entries: list[Matches] = []
         self.local_entries: list[str] = []  # as they were given, to list them again
         store = None
         for entry in entries:
             store, location = store_for(entry, storage_options, store)
-            self.entries.append(search(store, location, extensions, by_extension))
-            self.local_entries += [location] * store.is_local
+            literal = "{" not in location or (
+                store.is_local and os.path.exists(store.anchored(location))
+            )
+            for each in [location] if literal else expand_ranges(location):
+                self.entries.append(matches := search(store, each, extensions, by_extension, split))
+                self.local_entries += [each] * store.is_local
+                if by_number:
+                    matches.names = in_numeric_order(matches.names)
         if not self.entries:
             raise FileNotFoundError("the list of files is empty")
         self._starts = [0, *accumulate(len(entry.names) for entry in self.entries)]
         self._root = None if root is None else store_for(root, storage_options)
-        named = [entry.file(entry.names[0]) for entry in self.entries if not entry.searched]
-        if len(named) > 1 and (absent := absent_shards(named)):
-            warn(f"{printable(absent[0])} does not exist, so this set of shards is incomplete")
         _tell_apart(self.entries)
         if root is not None:
             _ = self.keys  # A file outside the root is an error now.
@@ -139,17 +149,6 @@ class Listing(Sequence[File]):
         wider = min((f for f in searched if len(f) < len(common)), key=len, default=None)
         return tuple(f.keyed(f.path[len(common) :].replace(os.sep, "/"), wider) for f in found)
 
-    def check_order(self) -> None:
-        """Warns if sorting put `part.10` before `part.2`."""
-        for entry in self.entries:
-            if pair := out_of_numeric_order(entry.names):
-                first, second = (printable(entry.path(name)) for name in pair)
-                warn(
-                    f"{first} is read before {second}, because names are sorted as text; pass a "
-                    "list of paths to choose the order"
-                )
-                return
-
     def describe(self) -> dict[str, Json]:
         """`describe_files`, without looking at every file."""
         names = digest("\0".join(self.keys).encode(errors="surrogatepass"))
@@ -169,8 +168,9 @@ def find_files(
     *,
     extensions: Collection[str] = (),
 ) -> tuple[File, ...]:
-    """The files that a table or text reader takes."""
-    return Listing(files, storage_options, root, extensions=extensions, by_extension=False).files()
+    """The files that a table or text reader takes, of all splits."""
+    where = files, storage_options, root
+    return Listing(*where, extensions=extensions, by_extension=False, split=ALL).files()
 
 
 def _canonical(store: Store, folder: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 CSV = ("csv", "tsv")
@@ -26,12 +26,21 @@ _HASH = re.compile(r"^-[0-9a-f]{8,}(?=\.|$)")  # The Hugging Face Hub gives each
 MARKER = re.compile(
     r"_(SUCCESS|temporary|(common_|spark_)?metadata|delta_log|change_data|symlink_format_manifest"
     r"|impala_insert_staging|(started|committed)_(vacuum)?\d+)|lost\+found|.*_\$folder\$"
+    r"|__MACOSX|__pycache__|_checkpoints?|_dlt_(loads|pipeline_state|version)"
 )
 # What a dataset's repository, or TensorFlow Datasets, keeps beside the data.
 DOCUMENT = re.compile(
     r"((?i:readme)|LICEN[CS]E|COPYING|CITATION|CHANGELOG|NOTICE)(\.(txt|rst|cff|html|pdf))?"
     r"|.*\.(md|py|labels\.txt)|(dataset_infos?|dataset_dict)\.json"
+    r"|(dataset-metadata|datapackage|croissant|_(metadata|manifest|schema|info))\.json"
+    r"|.*\.(crc|md5|sha1|sha256|ya?ml|index|tfindex)|(MD5|SHA\d+)SUMS|Thumbs\.db|desktop\.ini|~\$.*"
 )
+# These are side files only beside a `dataset_info.json`.
+BESIDE_DATASET_INFO = ("features.json", "metadata.json", "state.json")
+
+_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_DIGITS = re.compile(r"[0-9]+")
+_NUMBER_FIRST = re.compile(r"([0-9]+)(.*)", re.DOTALL)
 
 
 def extension(name: str) -> str:
@@ -41,6 +50,8 @@ def extension(name: str) -> str:
         stem, dot, last = stem.rpartition(".")
     if not dot or "/" in last or os.sep in last:
         return ""
+    if "-of-" in last:  # TensorFlow Datasets writes `a.tfrecord-00000-of-00001`.
+        last = last.partition("-")[0]
     return "tar" if last == "tgz" else last
 
 
@@ -68,15 +79,34 @@ def missing_shards(paths: Iterable[str]) -> list[str]:
     return missing
 
 
-def out_of_numeric_order(names: Iterable[str]) -> tuple[str, str] | None:
-    """The first sorted neighbours whose numbers go down, as in `part.19` and `part.2`."""
-    split = re.compile(r"([0-9]+)").split  # The numbers are at the odd positions.
-    for first, second in pairwise(names):
-        if len(first) == len(second):
-            continue
-        one, other = split(first), split(second)
-        if one[::2] == other[::2]:
-            at = next(i for i in range(len(one)) if one[i] != other[i])
-            if int(one[at]) > int(other[at]) and not one[at - 1].endswith("="):
-                return first, second
-    return None
+def expand_ranges(name: str) -> Iterator[str]:
+    """What a shell makes of `shard-{000..123}.tar`."""
+    if not (found := _RANGE.search(name)):
+        yield name
+        return
+    first, last = map(int, found.groups())
+    width = max((len(end) for end in found.groups() if end[0] == "0" and end != "0"), default=0)
+    step = 1 if first <= last else -1
+    for number in range(first, last + step, step):
+        for rest in expand_ranges(name[found.end() :]):
+            yield f"{name[: found.start()]}{number:0{width}d}{rest}"
+
+
+def in_numeric_order(names: list[str]) -> list[str]:
+    """Takes names sorted as text, and sorts them by their numbers if that put `day-10` before
+    `day-2`. The digits within hashes are no numbers, so such names keep their order."""
+    if not any(_counts_down(*pair) for pair in pairwise(names)):
+        return names
+    return sorted(names, key=lambda name: _DIGITS.sub(_padded, name.replace(os.sep, "/")))
+
+
+def _padded(digits: re.Match[str]) -> str:
+    return digits[0].zfill(32)
+
+
+def _counts_down(first: str, second: str) -> bool:
+    start = len(os.path.commonprefix([first, second]).rstrip("0123456789"))  # noqa: RUF071
+    one, other = _NUMBER_FIRST.match(first, start), _NUMBER_FIRST.match(second, start)
+    if not (one and other and int(one[1]) > int(other[1])):
+        return False
+    return one[2] == other[2] or not (one[2][:1].isalpha() or other[2][:1].isalpha())

@@ -9,15 +9,21 @@ from dataclasses import dataclass, field
 from feedline.errors import DataError, printable
 from feedline.storage.locations import split_location
 from feedline.storage.names import (
+    BESIDE_DATASET_INFO,
+    CONLL,
+    CSV,
     DOCUMENT,
+    JSON,
     KNOWN,
     MARKER,
     SHARD,
+    TEXT,
     extension,
     missing_shards,
     shard_name,
     without_hash,
 )
+from feedline.storage.splits import ALL, in_split, split_folder
 from feedline.storage.store import File, Folder, Store
 from feedline.storage.tables import LOG_FOLDERS, live_files
 
@@ -34,7 +40,6 @@ class Matches:
     names: list[str]
     # The files whose sizes came with their names. Local ones are looked at only when needed.
     known: dict[str, File] = field(default_factory=dict)
-    searched: bool = True  # false if the entry was a file's own name
     nested: bool = False  # whether the entry also matches files in folders below `folder`
 
     def file(self, name: str) -> File:
@@ -49,26 +54,30 @@ class Matches:
         return self.known[name].path if self.known else self.folder + name
 
 
-def search(store: Store, location: str, extensions: Collection[str], by_extension: bool) -> Matches:
-    """`extensions` are the reader's own. With `by_extension` they alone decide which files of a
-    folder are data; without, a folder gives all its files but those that start with `_`."""
+def search(
+    store: Store, location: str, extensions: Collection[str], by_extension: bool, split: str | None
+) -> Matches:
+    """The arguments are those of `Listing`."""
     if file := store.find(location):
         folder, name = split_location(location)
-        return Matches(store, folder, [name], {name: file}, searched=False)
+        in_split([name], split, store.separator, file.path)
+        return Matches(store, folder, [name], {name: file})
     if not store.can_list:
-        return _unlisted(store, location)
+        unlisted = _unlisted(store, location)
+        in_split(unlisted.names, split, store.separator, store.display(location))
+        return unlisted
 
-    if store.is_folder(location):
+    if whole_folder := store.is_folder(location):
         folder, pattern = location.rstrip("/" + os.sep) + store.separator, ["**"]
-        walk = _Walk(store, folder, underscores=by_extension)
     else:
         folder, pattern = _split_pattern(store, location)
-        walk = _Walk(store, folder, underscores=True)
-    names = []
+    walk, names = _Walk(store, folder), []
     if len(pattern) > 1 or (_WILDCARD.search(pattern[0]) and not _COUNTED.fullmatch(pattern[0])):
         names = walk.matches(pattern)
         if pattern[-1] in ("*", "**"):
             names = _data_among(names, extensions, by_extension)
+        if whole_folder and not by_extension:
+            names = _without_private(names, extensions, store, folder)
         wanted = pattern[-1]
     if not names and len(pattern) == 1 and pattern != ["**"]:
         names, wanted = _shards(walk.matches(["*"], pattern[0]), pattern[0], extensions), "*"
@@ -78,6 +87,7 @@ def search(store: Store, location: str, extensions: Collection[str], by_extensio
         ending = f" and ends in .{', .'.join(extensions)}" if by_extension and extensions else ""
         raise FileNotFoundError(f"no file matches {store.display(location)!r}{ending}")
 
+    names = in_split(names, split, store.separator, store.display(location))
     for name in missing_shards(names):
         if fnmatch.fnmatchcase(split_location(name)[1], wanted):
             raise DataError(
@@ -85,7 +95,12 @@ def search(store: Store, location: str, extensions: Collection[str], by_extensio
                 "shards that exist to read just those",
                 store.display(folder + name),
             )
-    return Matches(store, folder, names, walk.known, nested=len(pattern) > 1 or "**" in pattern[0])
+    known = walk.known
+    if split and split != ALL and (own := split_folder(names, split, store.separator)):
+        # From here on it is as if the split's folder had been named.
+        known = {name[len(own) :]: known[name] for name in names if known}
+        folder, names = folder + own, [name[len(own) :] for name in names]
+    return Matches(store, folder, names, known, nested=len(pattern) > 1 or "**" in pattern[0])
 
 
 def _split_pattern(store: Store, location: str) -> tuple[str, list[str]]:
@@ -112,8 +127,8 @@ class _Walk:
     """Matches a pattern a folder at a time. `glob` and fsspec would leave out a folder that cannot
     be listed, without a word."""
 
-    def __init__(self, store: Store, root: str, underscores: bool) -> None:
-        self._store, self._root, self._underscores = store, root, underscores
+    def __init__(self, store: Store, root: str) -> None:
+        self._store, self._root = store, root
         self._ahead: dict[str, Folder] = {}  # folders that a store listed along with another
         self._found: list[str] = []
         self.known: dict[str, File] = {}
@@ -155,8 +170,7 @@ class _Walk:
         def hidden(name: str) -> bool:
             if name[0] == asked_for[:1]:
                 return False
-            spark = name[0] == "_" and not self._underscores and "=" not in name
-            return name[0] == "." or spark or bool(MARKER.fullmatch(name))
+            return name[0] == "." or bool(MARKER.fullmatch(name))
 
         if part != "*":
             names = fnmatch.filter(names, part)
@@ -172,7 +186,43 @@ def _data_among(names: list[str], extensions: Collection[str], by_extension: boo
         return [name for name in names if extension(name) in own]
     if not extensions or "md" in extensions:  # To a reader of text, a README is data.
         return names
-    return [name for name in names if not DOCUMENT.fullmatch(os.path.basename(name))]
+    described = {os.path.dirname(name) for name in names if name.endswith("dataset_info.json")}
+
+    def is_side_file(name: str) -> bool:
+        folder, last = os.path.split(name)
+        return bool(DOCUMENT.fullmatch(last)) or (
+            last in BESIDE_DATASET_INFO and folder in described
+        )
+
+    names = [name for name in names if not is_side_file(name)]
+    # A table may be saved as `.txt`, and any file as `.bin` or under an extension not known here.
+    foreign = KNOWN - {*extensions, "bin"}
+    if not {*CSV, *JSON, *CONLL}.isdisjoint(extensions):
+        foreign -= {*TEXT, "tsv"} if CONLL[0] in extensions else set(TEXT)
+    return [name for name in names if extension(name) not in foreign] or names
+
+
+def _without_private(
+    names: list[str], extensions: Collection[str], store: Store, folder: str
+) -> list[str]:
+    """Spark and its like keep their own files under names that start with `_`. Such a file is
+    data only if it has the reader's extension, or that of the other files."""
+    mark = re.compile(r"(?:^|[/\\])_[^=/\\]*(?:$|(?P<in_folder>[/\\]))")
+    private = {name: found for name in names if (found := mark.search(name))}
+    if not private:
+        return names
+    public = [name for name in names if name not in private]
+    kinds = {*(extensions or KNOWN), *map(extension, public)} - {""}
+    names = [name for name in names if name not in private or extension(name) in kinds]
+    doubtful = next((n for n in names if n in private and private[n]["in_folder"]), None)
+    if doubtful and public and extensions:
+        raise DataError(
+            "Spark and PyArrow pass over a folder whose name starts with _, but this one holds "
+            f"data; name {store.display(folder) + '**'!r} to read it too, or the other files "
+            "with a glob or a list to leave it out",
+            store.display(folder + doubtful),
+        )
+    return names
 
 
 def _shards(names: list[str], prefix: str, extensions: Collection[str]) -> list[str]:

@@ -11,17 +11,20 @@ from feedline.formats.base import Format
 from feedline.plan.node import EpochCounter
 from feedline.sources.files import ListFiles, ReadFiles
 from feedline.storage.listing import Files, Listing, Path
+from feedline.storage.splits import ALL
 from feedline.storage.store import StorageOptions
 
 
 class ReadOptions(TypedDict, total=False):
     """The keyword arguments that every `read_*` function takes.
 
-    Their `files` is a path, folder, glob, URL, shard prefix or `name@20`, or a list of these. Each
-    entry's matches are sorted, and matching nothing is an error. Compression (gzip, zstd, bz2,
-    xz, or a zip of one file) is recognised by content.
+    Their `files` is a path, folder, glob, URL, shard prefix, `name@20` or `name-{00..19}.tar`, or a
+    list of these. Each entry's matches are sorted, `day-2` before `day-10`, and matching nothing is
+    an error. Compression (gzip, zstd, bz2, xz, or a zip of one file) is recognised by content.
 
     Attributes:
+        split: The split to read, such as "train", of a folder that holds several; "all" reads them
+            as one set. Left out, such a folder is an error that lists them.
         cycle_length: How many files to take rows from in turn. Default: 1.
         block_length: How many rows each gives in its turn. Default: 1.
         shuffle_files: Whether each epoch takes the files in another order. Default: false.
@@ -32,6 +35,7 @@ class ReadOptions(TypedDict, total=False):
         storage_options: Passed to fsspec for URLs.
     """
 
+    split: str | None
     cycle_length: int
     block_length: int
     shuffle_files: bool
@@ -61,9 +65,13 @@ def file_dataset(
     one_of("on_error", on_error, "raise", "skip")
     one_of("partitions", partitions, None, True, False)
     where = files, given.get("storage_options"), given.get("root")
-    listing = Listing(*where, extensions=extensions, by_extension=False)
-    if not shuffled:
-        listing.check_order()
+    listing = Listing(
+        *where,
+        extensions=extensions,
+        by_extension=False,
+        split=given.get("split"),
+        by_number=not shuffled,
+    )
     found = listing.files()
     if partitions is not False and any("=" in file.path for file in found):
         from feedline.api.readers.hive import with_partitions
@@ -105,8 +113,8 @@ def list_files(
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """The paths that match, sorted. With `shuffle`, each epoch has them in another order."""
-    listing = Listing(pattern, storage_options, by_extension=False)
-    if not shuffle:
-        listing.check_order()
+    listing = Listing(
+        pattern, storage_options, by_extension=False, split=ALL, by_number=not shuffle
+    )
     order = bool(shuffle), whole("seed", seed or 0), EpochCounter() if shuffle else None
     return Dataset(ListFiles(listing.files(), *order, entries=tuple(listing.local_entries)))

@@ -85,8 +85,7 @@ def read_npy(
     """
     from feedline.sources.npy import npy_rows
 
-    listing = Listing(files, storage_options, root, extensions=("npy",))
-    listing.check_order()
+    listing = Listing(files, storage_options, root, extensions=("npy",), by_number=True)
     return Dataset(npy_rows(listing))
 
 

@@ -14,7 +14,12 @@ from feedline.storage.store import File
 
 
 def read_tokens(
-    files: Files, *, dtype: Any = None, length: int | None = None, root: Path | None = None
+    files: Files,
+    *,
+    dtype: Any = None,
+    length: int | None = None,
+    root: Path | None = None,
+    split: str | None = None,
 ) -> Dataset:
     """Token files as `{"input_ids"}`, in int32. They are mapped, and there is no index to build.
 
@@ -27,15 +32,17 @@ def read_tokens(
         length: Gives consecutive windows of this many ids, across documents, and leaves out what
             remains at each file's end. By default it gives the documents, which needs the `.idx`.
         root: As for the other readers.
+        split: As for the other readers.
     """
     length = None if length is None else whole("length", length, 1)
     dtype = None if dtype is None else token_type(dtype)
     entries: Any = [files] if isinstance(files, str) or not hasattr(files, "__iter__") else files
-    listing = Listing(list(map(_completed, entries)), None, root, extensions=("bin",))
+    listing = Listing(
+        list(map(_completed, entries)), None, root, extensions=("bin",), split=split, by_number=True
+    )
     found = tuple(_described(f, dtype, length) for f in listing if not f.path.endswith(".idx"))
     if not found:
         raise FileNotFoundError(f"there is no .bin file beside {printable(listing.path(0))}")
-    listing.check_order()
     return Dataset(ReadTokens(listing.local_entries, found, length).fetched())
 
 
