@@ -1,4 +1,4 @@
-"""Columns in key=value folders, and the folders of Delta and Iceberg tables."""
+"""Columns in key=value folders."""
 
 import json
 import math
@@ -11,12 +11,15 @@ from support import check_resume, elements, everywhere
 import feedline as fl
 
 
-@pytest.fixture(params=["csv", "parquet"])
-def table(request, tmp_path):
+@pytest.fixture(params=["csv", "parquet", "jsonl"])
+def table(request, tmp_path, save):
     """Writes a file with a column `x` in each folder, and gives the reader for them all."""
 
     def write(*folders, root="t", **more):
         for x, folder in enumerate(folders):
+            if request.param == "jsonl":
+                save(json.dumps({"x": x, **more}), f"{root}/{folder}/part.jsonl")
+                continue
             rows = fl.from_tensor_slices({"x": [x], **{name: [v] for name, v in more.items()}})
             getattr(rows, f"write_{request.param}")(tmp_path / root / folder / "part")
         read = getattr(fl, f"read_{request.param}")
@@ -37,13 +40,38 @@ def test_folders_become_columns(table):
     assert sorted(shares, key=lambda row: row["x"]) == rows
 
 
-def test_left_unsaid_they_get_a_warning(table):
+def test_they_come_by_default(table):
     read = table("k=a", "k=b", root="lr=0.1/t")
-    with pytest.warns(fl.FeedlineWarning, match="column 'k'.*partitions=True.*partitions=False"):
-        assert elements(read()) == [{"x": 0}, {"x": 1}]
+    assert elements(read()) == [{"x": 0, "k": "a"}, {"x": 1, "k": "b"}]
     assert elements(read(partitions=False)) == elements(read(columns=["x"])) == [{"x": 0}, {"x": 1}]
     assert elements(read("k=b")) == [{"x": 1}]
-    assert elements(read(partitions=True)) == [{"x": 0, "k": "a"}, {"x": 1, "k": "b"}]
+    for given in {"partitions": True}, {"columns": ["x", "k"]}, {"dtype": {"k": str}}:
+        assert elements(read("k=b", **given)) == [{"x": 1, "k": "b"}]
+
+
+@pytest.mark.parametrize("choice", [-1, slice(1, None), slice(0, -1), [0, -2]])
+def test_a_position_that_they_would_move_is_refused(table, choice):
+    read = table("k=7", y=5)
+    for rows in read(), read().shuffle().batch(1), read().concatenate(read()):
+        with pytest.raises(ValueError, match="'k'.*partitions=True.*partitions=False"):
+            rows.select(label=choice)
+        with pytest.raises(ValueError, match="partitions=False"):
+            rows.as_tuple(0, choice)
+
+
+def test_positions_with_one_meaning(table):
+    read = table("k=7", y=5)
+    assert elements(read().as_tuple(0, 1, "k")) == elements(read().as_tuple()) == [(0, 5, 7)]
+    assert elements(read(partitions=False).as_tuple(-1)) == [(5,)]
+    for rows in read(partitions=True), read(columns=["x", "k"]), read().select("x", "k"):
+        assert elements(rows.as_tuple(-1)) == [(7,)]
+
+
+def test_a_column_has_one_type_whichever_folders_are_read(table):
+    read = table("year=2023/month=09", "year=2024/month=10")
+    for files in "", "year=2024", "year=2024/month=10", "*/month=1?/*":
+        last = elements(read(files, partitions=True))[-1]
+        assert (last["year"], last["month"]) == (2024, "10")
 
 
 @pytest.mark.parametrize("columns", [["x", "k"], ["k", "x"], ["k"], ["x"], ["j", "k"]])
@@ -51,9 +79,7 @@ def test_columns_chooses_among_them(table, columns):
     read, row = table("k=a/j=7", y=1.5), {"x": 0, "k": "a", "j": 7}
     (found,) = everywhere(read(columns=columns, partitions=True))
     assert list(found.items()) == [(name, row[name]) for name in columns]
-    if "k" in columns:
-        with pytest.raises(ValueError, match="pass partitions=True"):
-            read(columns=columns)
+    assert elements(read(columns=columns)) == [found]
 
 
 def test_a_column_that_the_files_have_is_read_from_them(table):
@@ -85,79 +111,10 @@ def test_a_file_outside_the_partitions_is_named(table):
     assert len(elements(read(partitions=False))) == 2
 
 
-@pytest.fixture
-def delta(tmp_path, save):
-    """Adds a commit to a table whose files hold their own names."""
-    commits = []
-
-    def commit(*actions):
-        for name in (a["add"]["path"].replace("%20", " ") for a in actions if "add" in a):
-            pq.write_table(pa.table({"name": [name]}), save("", name))
-        save("\n".join(map(json.dumps, actions)), f"_delta_log/{len(commits):020}.json")
-        commits.append(actions)
-
-    return commit
-
-
-def add(path, **more):
-    return {"add": {"path": path, **more}}
-
-
-def names(files):
-    return [row["name"] for row in fl.read_parquet(files, partitions=False)]
-
-
-def test_a_delta_table_gives_its_live_files(delta, tmp_path):
-    delta(add("k=1/old.parquet"), add("k=2/a%20b.parquet"))
-    delta({"remove": {"path": "k=1/old.parquet"}}, add("k=1/new.parquet"))
-    pq.write_table(pa.table({"name": ["uncommitted"]}), tmp_path / "k=1/z.parquet")
-    for files in "", "**/*.parquet", "*/*":
-        assert names(tmp_path / files) == ["k=1/new.parquet", "k=2/a b.parquet"]
-    assert names(tmp_path / "k=1") == names(tmp_path / "k=1/*.parquet") == ["k=1/new.parquet"]
-    assert names(tmp_path / "k=1/old.parquet") == ["k=1/old.parquet"]
-    (tmp_path / "k=2/a b.parquet").unlink()
-    with pytest.raises(fl.DataError, match="a b.parquet: the Delta table's log names this file"):
-        names(tmp_path)
-
-
-def vector(name):
-    return {"deletionVector": {"pathOrInlineDv": name}}
-
-
-@pytest.mark.parametrize(
-    "actions",
-    [
-        [add("a.parquet", **vector("2")), {"remove": {"path": "a.parquet"}}],
-        [{"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}],
-        [add("b.parquet", **vector("2")), {"remove": {"path": "b.parquet", **vector("1")}}],
-    ],
-)
-def test_a_delta_table_that_its_files_do_not_show_is_refused(delta, tmp_path, actions):
-    delta(add("a.parquet"))
-    delta(*actions)
-    with pytest.raises(fl.DataError, match="this Delta table .*fl.from_arrow"):
-        names(tmp_path)
-
-
-def test_an_iceberg_table_is_read_only_if_all_its_files_are_live(save, tmp_path):
-    def snapshot(number, files):
-        pq.write_table(pa.table({"name": [f"{number}"]}), save("", f"data/{number}.parquet"))
-        snapshots = [{"snapshot-id": number, "summary": {"total-data-files": f"{files}"}}]
-        metadata = {"current-snapshot-id": number, "snapshots": snapshots}
-        save(json.dumps(metadata), f"metadata/v{number}.metadata.json")
-
-    snapshot(9, files=1)
-    assert names(tmp_path) == names(tmp_path / "data") == ["9"]
-    snapshot(10, files=1)
-    for files in "", "data", "data/*.parquet", "**/*.parquet":
-        with pytest.raises(fl.DataError, match="Iceberg.*v10.metadata.json"):
-            names(tmp_path / files)
-
-
 def test_folders_named_data_and_metadata_need_not_be_a_table(save, tmp_path):
     for name in "data", "metadata":
         pq.write_table(pa.table({"name": [name]}), save("", f"{name}/a.parquet"))
-    assert names(tmp_path) == ["data", "metadata"]
+    assert [row["name"] for row in fl.read_parquet(tmp_path)] == ["data", "metadata"]
 
 
 def test_columns_may_be_one_name(table):

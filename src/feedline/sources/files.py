@@ -111,6 +111,7 @@ class ReadFiles(FileSource):
     # Copies that the optimiser makes share the index, and have a decoder of their own.
     index: RowIndex = tuning(None)
     decoder: Decoder = tuning(None)
+    unasked_fields: tuple[str, ...] = tuning(())  # the partition columns that came by default
     shuffle_window: int = tuning(0)  # the rows in a window of the next step, if that is a shuffle
 
     def __post_init__(self) -> None:

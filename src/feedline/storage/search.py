@@ -25,7 +25,7 @@ from feedline.storage.names import (
 )
 from feedline.storage.splits import ALL, in_split, split_folder
 from feedline.storage.store import File, Folder, Store
-from feedline.storage.tables import LOG_FOLDERS, live_files
+from feedline.storage.tables import LOG_FOLDERS, Table, live_files
 
 _COUNTED = re.compile(r"(?P<prefix>.+)@(?P<total>\d+)(?P<suffix>\.[^/\\]*|)")
 _WILDCARD = re.compile(r"[*?[]")
@@ -41,6 +41,8 @@ class Matches:
     # The files whose sizes came with their names. Local ones are looked at only when needed.
     known: dict[str, File] = field(default_factory=dict)
     nested: bool = False  # whether the entry also matches files in folders below `folder`
+    tables: list[Table] = field(default_factory=list)  # the Delta or Iceberg tables they are in
+    whole: bool = False  # whether these are all the data files in `folder`
 
     def file(self, name: str) -> File:
         if file := self.known.get(name) or self.store.find(self.folder + name):
@@ -81,8 +83,9 @@ def search(
         wanted = pattern[-1]
     if not names and len(pattern) == 1 and pattern != ["**"]:
         names, wanted = _shards(walk.matches(["*"], pattern[0]), pattern[0], extensions), "*"
+    tables: list[Table] = []
     if "parquet" in extensions:
-        names = live_files(store, folder, names, walk.logs)
+        names, tables = live_files(store, folder, names, walk.logs)
     if not names:
         ending = f" and ends in .{', .'.join(extensions)}" if by_extension and extensions else ""
         raise FileNotFoundError(f"no file matches {store.display(location)!r}{ending}")
@@ -100,7 +103,8 @@ def search(
         # From here on it is as if the split's folder had been named.
         known = {name[len(own) :]: known[name] for name in names if known}
         folder, names = folder + own, [name[len(own) :] for name in names]
-    return Matches(store, folder, names, known, nested=len(pattern) > 1 or "**" in pattern[0])
+    nested = len(pattern) > 1 or "**" in pattern[0]
+    return Matches(store, folder, names, known, nested, tables, whole_folder and split in (None, ALL))
 
 
 def _split_pattern(store: Store, location: str) -> tuple[str, list[str]]:

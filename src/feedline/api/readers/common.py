@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from feedline.api.dataset import Dataset
 from feedline.api.migration import explains_arguments, no_such_argument
+from feedline.data.columns import Column
 from feedline.errors import name_list, one_of, whole
 from feedline.formats.base import Format
 from feedline.plan.node import EpochCounter
@@ -73,14 +74,23 @@ def file_dataset(
         by_number=not shuffled,
     )
     found = listing.files()
-    if partitions is not False and any("=" in file.path for file in found):
+    appended: dict[str, Column] = {}
+    if tables := [table for entry in listing.entries for table in entry.tables]:
+        from feedline.formats.parquet.table_reader import TableParquet
+
+        arguments |= {"tables": tables, "partitions": partitions is not False}
+        format: Format = TableParquet(found, **arguments)
+    elif partitions is not False and any("=" in file.path for file in found):
         from feedline.api.readers.hive import with_partitions
 
         format, appended = with_partitions(
-            listing, partitions, partial(make_format, found), arguments
+            listing, bool(partitions), partial(make_format, found), arguments
         )
     else:
-        format, appended = make_format(found, **arguments), {}
+        format = make_format(found, **arguments)
+    unasked: tuple[str, ...] = ()
+    if partitions is None and arguments.get("columns") is None:
+        unasked = tables[0].partition_columns if tables else tuple(appended)
     source = ReadFiles(
         found,
         shuffled,
@@ -92,6 +102,7 @@ def file_dataset(
         on_error,
         arguments,
         appended,
+        unasked_fields=unasked,
         entries=tuple(listing.local_entries),
     )
     if appended and (columns := arguments.get("columns")) is not None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.data.columns import EXACT_IN_FLOAT64, Column, Numbers, Strings
-from feedline.errors import DataError, excerpt, name_list, printable, warn
+from feedline.errors import DataError, excerpt, name_list, printable
 from feedline.formats.base import Format
 from feedline.formats.csv.arguments import markers
 from feedline.formats.csv.cells import cell_dtype
@@ -17,9 +18,11 @@ from feedline.formats.json.schema import asks_for_json
 from feedline.formats.missing import defaults_by_name, filled
 from feedline.storage.listing import Listing
 from feedline.storage.locations import split_location
+from feedline.storage.store import Store
 
 Values = list[str | None]  # a column's text for each file; None is a missing value
 
+_KEY_FOLDERS = re.compile(r"(?:(?<![^/\\])[^/\\=]+=[^/\\]*[/\\])+")
 _NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
 # The first type that fits every value is the column's. Like a CSV cell, `007` stays text.
 _TYPES = {
@@ -31,19 +34,22 @@ _TYPES = {
 
 def with_partitions(
     listing: Listing,
-    partitions: bool | None,
+    every_key: bool,
     make_format: Callable[..., Format],
     arguments: dict[str, Any],
 ) -> tuple[Format, dict[str, Column]]:
     """The format for the columns in the files, and each file's value of those in the folders.
 
-    A column that is in both, as Polars writes it, is read from the files.
+    A column that is in both, as Polars writes it, is read from the files. Without
+    `every_key`, a folder that the user named gives a column only if an argument mentions it.
     """
     keys = _keys_by_folder(listing)
     names = list(dict.fromkeys(name for found in keys.values() for name in found))
     if (columns := arguments.get("columns")) is not None:
         arguments = arguments | {"columns": name_list(columns)}
         names = [name for name in names if name in arguments["columns"]]
+    elif not every_key:
+        names = [n for n in names if _is_data(listing, keys, n) or _without([n], arguments)]
     try:
         format = make_format(**arguments)
     except (ValueError, LookupError):
@@ -53,20 +59,12 @@ def with_partitions(
         if stored := set(names) & set(format.field_names() or ()):  # Their settings hold after all.
             names = [name for name in names if name not in stored]
             format = make_format(**_without(names, arguments) or arguments)
-        if not partitions and names:
-            raise ValueError(
-                f"{excerpt(names[0])} is a column of the key=value folders, not of the files; "
-                "pass partitions=True to read it"
-            ) from None
     names = [name for name in names if name not in (format.field_names() or ())]
-    if partitions is None and (left := [n for n in names if _is_data(listing, keys, n)]):
-        warn(
-            f"the folders' names hold the column {excerpt(left[0])}, which the rows will lack; "
-            "pass partitions=True to append it, or partitions=False to go without"
-        )
-    if not partitions:
-        return format, {}
-    return format, {name: _column(name, _values(listing, keys, name), arguments) for name in names}
+    others = _values_beside(listing) if names else {}
+    return format, {
+        name: _column(name, _values(listing, keys, name), others.get(name, set()), arguments)
+        for name in names
+    }
 
 
 def _keys_by_folder(listing: Listing) -> dict[str, dict[str, str]]:
@@ -84,8 +82,35 @@ def _keys_by_folder(listing: Listing) -> dict[str, dict[str, str]]:
     return found
 
 
+def _values_beside(listing: Listing) -> dict[str, set[str]]:
+    """Each key's values in the whole table, so that a column has one type whichever part is read.
+
+    The table is the folder above a file's first `key=value` folder.
+    """
+    waiting: dict[str, tuple[Store, int]] = {}  # with how many levels of keys lie below each
+    for entry in listing.entries:
+        if entry.whole and "=" not in entry.folder:
+            continue  # The listing has all the values.
+        for folder in {split_location(entry.folder + name)[0] for name in entry.names}:
+            if runs := list(_KEY_FOLDERS.finditer(folder)):
+                run = runs[-1]
+                waiting[folder[: run.start()]] = entry.store, len(re.findall(r"[/\\]", run[0]))
+    found: dict[str, set[str]] = {}
+    while waiting:
+        folder, (store, levels) = waiting.popitem()
+        with suppress(PermissionError):  # Access may end at the folder that was named.
+            for name in store.list_folder(folder)[folder].folders:
+                key, is_pair, value = name.partition("=")
+                if is_pair and value not in _NULLS:
+                    found.setdefault(unquote(key), set()).add(unquote(value))
+                if is_pair and levels > 1:
+                    waiting[folder + name + store.separator] = store, levels - 1
+    return found
+
+
 def _is_data(listing: Listing, keys: dict[str, dict[str, str]], name: str) -> bool:
-    """Whether a key is worth a warning. It is not if the user named its one folder."""
+    """Whether a key says something about the rows. It need not if the user named its one
+    folder, as in `runs/lr=0.1/scores.csv`."""
     named = (entry.store.display(entry.folder) for entry in listing.entries)
     varies = len({found.get(name) for found in keys.values()}) > 1
     return varies or not all(f"{name}=" in folder for folder in named)
@@ -116,12 +141,12 @@ def _values(listing: Listing, keys: dict[str, dict[str, str]], name: str) -> Val
     return values
 
 
-def _column(name: str, values: Values, arguments: dict[str, Any]) -> Column:
+def _column(name: str, values: Values, others: set[str], arguments: dict[str, Any]) -> Column:
     dtype, defaults, na_values = map(arguments.get, ("dtype", "defaults", "na_values"))
     na_values = na_values.get(name) if isinstance(na_values, Mapping) else na_values
     missing = () if na_values is None else markers(na_values)
     values = [None if value in missing else value for value in values]
-    distinct = {value for value in values if value is not None}
+    distinct = {value for value in values if value is not None} | others.difference(missing)
     chosen = dtype.get(name) if isinstance(dtype, Mapping) else dtype
     inferred = chosen is None or asks_for_json(chosen)
     kind = cell_dtype(_inferred_type(distinct) if inferred else chosen)

@@ -20,6 +20,8 @@ def read_parquet(
 ) -> Dataset:
     """Dict rows from Parquet files, with the columns and types of the first file.
 
+    A Delta or Iceberg table's folder gives its latest version, with the table's columns.
+
     Args:
         files: A path, folder, glob, URL or shard prefix, or a list of these.
         columns: The columns to read, in this order. Default: all.
@@ -28,7 +30,8 @@ def read_parquet(
             of JSON text, as Python lists and dicts.
         defaults: What replaces nulls: one value for all the columns that it suits, or a dict by
             name. It reaches into structs and lists too.
-        partitions: Whether to append the columns that `key=value` folders name.
+        partitions: Whether to append the columns that `key=value` folders or a table's log hold.
+            By default they are, but for a folder that `files` names outright.
         options: See `ReadOptions`.
     """
     from feedline.formats.parquet.reader import Parquet

@@ -1,0 +1,148 @@
+"""Reading the Parquet files of Delta and Iceberg tables, with the table's present columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.config import Options
+from feedline.data.arrow import is_number
+from feedline.errors import DataError, excerpt
+from feedline.formats.base import Chunk, Faults, Position, Projection
+from feedline.formats.parquet.arrow_file import Unreadable
+from feedline.formats.parquet.footer import Footer
+from feedline.formats.parquet.reader import Parquet
+from feedline.formats.parquet.schema import _SAMPLE_FILES, _SAMPLE_ROWS, Schema
+from feedline.formats.parquet.sizes import Field
+from feedline.formats.parquet.types import leaf_types
+from feedline.storage.store import File
+from feedline.storage.tables import FIELD_ID, STORED_NAME, Table
+
+_ANY = "\0"  # stands for a file's first column, which is read if it has none of those wanted
+
+
+class TableSchema(Schema):
+    """The first table's columns. A file may lack some, and have others or older names."""
+
+    def __init__(self, tables: Sequence[Table], partitions: bool, *arguments: Any) -> None:
+        self._tables = {location: table for table in tables for location in table.files}
+        self._partitions, self._columns = partitions, _columns(tables[0], partitions)
+        self._stored: tuple[Table, pa.Schema, dict[str, Field]] | None = None
+        super().__init__(*arguments)
+
+    def fields(self, file: File, footer: Footer) -> dict[str, Field]:
+        """Where a file stores those of the columns that it has."""
+        footer = self.footer(file)  # `_readable` gives it with the table's schema.
+        if (table := self._tables.get(file.location)) is None:
+            return super().fields(file, footer)
+        if (last := self._stored) and last[0] is table and last[1].equals(footer.schema, True):
+            return last[2]
+        names = set(_columns(table, self._partitions).names)
+        if odd := set(self.types) ^ names if self._all_columns else set(self.types) - names:
+            reason = f"column {excerpt(min(odd))} is not in every table"
+            raise DataError(f"{reason}; pass columns= with those that are", table.path)
+        fields, first = {}, 0
+        for stored, column in zip(footer.schema, _matched(footer.schema, table.schema)):
+            leaves = range(first, first := first + sum(1 for _ in leaf_types(stored.type)))
+            field = Field(stored.name, leaves, is_number(stored.type))
+            fields.setdefault(_ANY, field)
+            if column and column.name in self.types and column.name not in table.partition_columns:
+                if not _same_inside(stored.type, column.type):
+                    cause = f"has other fields inside {excerpt(column.name)} than its files have"
+                    raise table.refusal(cause)
+                fields[column.name] = field
+        self._stored = table, footer.schema, fields
+        return fields
+
+    def absent(self, file: File, name: str, rows: int) -> pa.Array:
+        """A column that the file does not store."""
+        table = self._tables[file.location]
+        value = table.files[file.location].get(name)
+        return pa.repeat(pa.scalar(value, table.schema.field(name).type), rows)
+
+    def integers_with_nulls(self, files: Sequence[File]) -> tuple[list[str], dict[File, int]]:
+        """No footer speaks for a column that its file lacks, so all are looked at."""
+        sample: dict[File, int] = {}
+        left = _SAMPLE_ROWS
+        for file, footer in islice(self._readable(files), _SAMPLE_FILES):
+            if rows := min(left, int(footer.starts[-1])):
+                sample[file], left = rows, left - rows
+            if not left:
+                break
+        integers = (name for name, kind in self.types.items() if pa.types.is_integer(kind))
+        return [name for name in integers if name not in self.asked], sample
+
+    def _readable(self, files: Sequence[File]) -> Iterator[tuple[File, Footer]]:
+        for file, footer in super()._readable(files):
+            yield file, replace(footer, schema=self._columns)
+
+
+class TableParquet(Parquet):
+    _schema: TableSchema
+
+    def __init__(
+        self, files: tuple[File, ...], tables: Sequence[Table], partitions: bool, **arguments: Any
+    ) -> None:
+        self._read_schema = partial(TableSchema, tables, partitions)
+        super().__init__(files, **arguments)
+
+    def chunks(
+        self,
+        file: File,
+        options: Options,
+        recover: bool = False,
+        start: Position | None = None,
+        stop: int | None = None,
+    ) -> Iterator[Chunk]:
+        try:
+            stored = self.project(Projection(self._stored_names(file) or (_ANY,)))
+        except Unreadable:
+            stored = self  # It gives the damage as a chunk.
+        yield from Parquet.chunks(stored, file, options, recover, start, stop)
+
+    def _stored_names(self, file: File) -> tuple[str, ...]:
+        fields = self._schema.fields(file, self._schema.footer(file))
+        return tuple(name for name in self._projection.names if name in fields)
+
+    def _converted(self, batch: pa.RecordBatch, chunk: Chunk, faults: Faults) -> pa.RecordBatch:
+        stored: Mapping[str, pa.Array] = dict(zip(self._stored_names(chunk.file), batch.columns))
+        arrays = {
+            name: stored[name] if name in stored else self._schema.absent(chunk.file, name, len(batch))
+            for name in self._projection.names
+        }
+        return super()._converted(pa.record_batch(arrays), chunk, faults)
+
+
+def _columns(table: Table, partitions: bool) -> pa.Schema:
+    """The partition columns come last, as those of other folders do."""
+    stored = [field for field in table.schema if field.name not in table.partition_columns]
+    appended = [table.schema.field(name) for name in table.partition_columns if partitions]
+    return pa.schema(stored + appended)
+
+
+def _matched(stored: Any, columns: Any) -> list[pa.Field | None]:
+    """For each of a file's fields, the table's column that it holds; None if that was dropped."""
+    by_id = {number: column for column in columns if (number := _mark(column, FIELD_ID))}
+    by_name = {_mark(column, STORED_NAME) or column.name.encode(): column for column in columns}
+    return [
+        by_id.get(number) if by_id and (number := _mark(field, FIELD_ID)) else by_name.get(field.name.encode())
+        for field in stored
+    ]
+
+
+def _same_inside(stored: pa.DataType, kind: pa.DataType) -> bool:
+    """Whether each field within a stored column still has its name in the table."""
+    inner = [[each.field(i) for i in range(each.num_fields)] for each in (stored, kind)]
+    if not (pa.types.is_struct(stored) and pa.types.is_struct(kind)):
+        return all(_same_inside(ours.type, theirs.type) for ours, theirs in zip(*inner))
+    return all(
+        column and column.name == field.name and _same_inside(field.type, column.type)
+        for field, column in zip(inner[0], _matched(*inner))
+    )
+
+
+def _mark(field: pa.Field, key: bytes) -> bytes | None:
+    return (field.metadata or {}).get(key)
