@@ -48,7 +48,9 @@ def test_a_delta_table_after_overwrites_deletes_and_a_checkpoint(tmp_path):
 def uploaded(folder):
     url = f"memory://{folder.parent.name}-{folder.name}"
     files = (path for path in folder.rglob("*") if path.is_file())
-    fsspec.filesystem("memory").pipe({f"{url}/{f.relative_to(folder)}": f.read_bytes() for f in files})
+    fsspec.filesystem("memory").pipe(
+        {f"{url}/{f.relative_to(folder)}": f.read_bytes() for f in files}
+    )
     return url
 
 
@@ -85,9 +87,14 @@ def test_a_delta_table_with_an_unknown_reader_feature_is_refused(tmp_path, featu
 
 @pytest.mark.parametrize(
     ("extra", "library", "log"),
-    [("delta", "deltalake", "_delta_log/0.json"), ("iceberg", "pyiceberg.io", "metadata/v1.metadata.json")],
+    [
+        ("delta", "deltalake", "_delta_log/0.json"),
+        ("iceberg", "pyiceberg.io", "metadata/v1.metadata.json"),
+    ],
 )
-def test_without_its_library_a_table_says_what_to_install(tmp_path, save, monkeypatch, extra, library, log):
+def test_without_its_library_a_table_says_what_to_install(
+    tmp_path, save, monkeypatch, extra, library, log
+):
     save("{}", log)
     pq.write_table(rows(0), save("", "data/a.parquet"))
     monkeypatch.setitem(sys.modules, library, None)
@@ -168,6 +175,6 @@ def test_the_way_round_a_refused_iceberg_table(iceberg):
         change.rename_column("s.a", "z")
     with pytest.raises(fl.DataError, match="other fields inside 's'") as raised:
         list(fl.read_parquet(table.location()))
-    reading, opening = re.search(r"as (.*), with table = (.*)", str(raised.value)).groups()
+    reading, opening = re.search(r"it as (.*), with table = (.*)", str(raised.value)).groups()
     names = {"fl": fl, "table": eval(opening, {"pyiceberg": pyiceberg})}
     assert next(iter(eval(reading, names)))["s"]["z"] == 1

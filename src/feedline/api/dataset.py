@@ -26,6 +26,7 @@ from feedline.errors import whole
 from feedline.ops.cache import Cache, MemoryStore
 from feedline.ops.cache_file import FileStore
 from feedline.ops.call import AUTOTUNE
+from feedline.ops.fields import check_positions
 from feedline.ops.prefetch import Prefetch
 from feedline.plan.node import INFINITE, Node
 from feedline.sharing.distribute import check_equal_steps
@@ -67,6 +68,7 @@ class Dataset(
         if not isinstance(plan, Node):
             raise TypeError("make a dataset with a source, such as fl.from_tensor_slices(data)")
         check_equal_steps(plan)
+        check_positions(plan)
         self._plan = plan
 
     @staticmethod

@@ -265,3 +265,27 @@ def _stack_strings(parts: list[Strings]) -> Strings:
     flat = cast(Strings, concat(*(part.reshape(part.size, ()) for part in parts)))
     index = np.hstack(cells)
     return flat.take(index.ravel()).reshape(rows, index.shape[1:])
+
+
+def check_positions(plan: Node) -> None:
+    """Refuses a position that means another field with the partition columns than without them,
+    if the reader appended those unasked."""
+    if not isinstance(plan, Selection):
+        return
+    waiting = list(plan.inputs)
+    while waiting:
+        if isinstance(node := waiting.pop(), Selection):
+            continue
+        waiting += node.inputs
+        if not (unasked := getattr(node, "unasked_fields", ())):
+            continue
+        every = _Names(node.field_names() or ())
+        own = _Names(name for name in every.names if name not in unasked)
+        for choice in plan.choices(every.names):
+            with suppress(KeyError):  # Only one of the two has such a field.
+                if own.resolve(choice) != every.resolve(choice):
+                    raise ValueError(
+                        f"{choice!r} means other fields with the partition column {unasked[-1]!r} "
+                        "than without it; choose by name, or pass the reader partitions=True to "
+                        "count that column or partitions=False to leave it out"
+                    )

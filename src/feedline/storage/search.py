@@ -104,7 +104,9 @@ def search(
         known = {name[len(own) :]: known[name] for name in names if known}
         folder, names = folder + own, [name[len(own) :] for name in names]
     nested = len(pattern) > 1 or "**" in pattern[0]
-    return Matches(store, folder, names, known, nested, tables, whole_folder and split in (None, ALL))
+    return Matches(
+        store, folder, names, known, nested, tables, whole_folder and split in (None, ALL)
+    )
 
 
 def _split_pattern(store: Store, location: str) -> tuple[str, list[str]]:

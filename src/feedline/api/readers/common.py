@@ -12,6 +12,7 @@ from feedline.formats.base import Format
 from feedline.plan.node import EpochCounter
 from feedline.sources.files import ListFiles, ReadFiles
 from feedline.storage.listing import Files, Listing, Path
+from feedline.storage.names import JSON
 from feedline.storage.splits import ALL
 from feedline.storage.store import StorageOptions
 
@@ -84,7 +85,11 @@ def file_dataset(
         from feedline.api.readers.hive import with_partitions
 
         format, appended = with_partitions(
-            listing, bool(partitions), partial(make_format, found), arguments
+            listing,
+            bool(partitions),
+            partial(make_format, found),
+            arguments,
+            sparse=extensions == JSON,
         )
     else:
         format = make_format(found, **arguments)

@@ -37,11 +37,13 @@ def with_partitions(
     every_key: bool,
     make_format: Callable[..., Format],
     arguments: dict[str, Any],
+    sparse: bool,
 ) -> tuple[Format, dict[str, Column]]:
     """The format for the columns in the files, and each file's value of those in the folders.
 
     A column that is in both, as Polars writes it, is read from the files. Without
     `every_key`, a folder that the user named gives a column only if an argument mentions it.
+    A `sparse` format, such as JSON, takes any column's name, and gives missing values for it.
     """
     keys = _keys_by_folder(listing)
     names = list(dict.fromkeys(name for found in keys.values() for name in found))
@@ -50,12 +52,14 @@ def with_partitions(
         names = [name for name in names if name in arguments["columns"]]
     elif not every_key:
         names = [n for n in names if _is_data(listing, keys, n) or _without([n], arguments)]
-    try:
+    format, own = None, _without(names, arguments)
+    if own is None:
         format = make_format(**arguments)
-    except (ValueError, LookupError):
-        if (own := _without(names, arguments)) is None:
-            raise
-        format = make_format(**own)
+    elif not sparse:
+        with suppress(ValueError, LookupError):  # The files lack a column that is mentioned.
+            format = make_format(**arguments)
+    if format is None:
+        format = make_format(**own or arguments)
         if stored := set(names) & set(format.field_names() or ()):  # Their settings hold after all.
             names = [name for name in names if name not in stored]
             format = make_format(**_without(names, arguments) or arguments)

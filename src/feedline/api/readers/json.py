@@ -16,6 +16,7 @@ def read_jsonl(
     dtype: Any = None,
     defaults: Any = None,
     encoding: str = "utf-8",
+    partitions: bool | None = None,
     **options: Unpack[ReadOptions],
 ) -> Dataset:
     """Dict rows from JSON Lines files, or from files that hold one JSON array of objects.
@@ -25,6 +26,7 @@ def read_jsonl(
 
     Args:
         columns: The keys to read, in this order. Default: all.
+        partitions: Whether to append a key for each `key=value` folder, as `read_parquet` does.
         dtype: A type for all keys, or a dict by key. `"json"` delivers a value of any shape as
             `json.loads` gives it. Any other type holds for all the values inside a list or an
             object. Name an inner key as `{"meta": {"id": str}}` or `{"meta/id": str}`.
@@ -39,6 +41,7 @@ def read_jsonl(
         options,
         JsonLines,
         extensions=JSON,
+        partitions=partitions,
         encoding=encoding,
         columns=columns,
         dtype=dtype,

@@ -1,7 +1,7 @@
 """Reading Parquet files. A position's offset is the number of its row group."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -37,6 +37,7 @@ class Parquet(Format):
 
     name = "parquet"
     _shuffle_stacks = False
+    _read_schema: Callable[..., Schema] = Schema
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Parquet(Format):
         recover: bool,
         dtype: Any = None,
     ) -> None:
-        self._schema, self._recover = Schema(files, columns, dtype, recover), recover
+        self._schema, self._recover = self._read_schema(files, columns, dtype, recover), recover
         self._gaps = Gaps.of({}, None)
         self._set_projection(Projection(tuple(self._schema.types)))
         typed = self._schema.types.items() if defaults is not None else ()

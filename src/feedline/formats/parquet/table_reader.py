@@ -44,7 +44,8 @@ class TableSchema(Schema):
         if odd := set(self.types) ^ names if self._all_columns else set(self.types) - names:
             reason = f"column {excerpt(min(odd))} is not in every table"
             raise DataError(f"{reason}; pass columns= with those that are", table.path)
-        fields, first = {}, 0
+        fields: dict[str, Field] = {}
+        first = 0
         for stored, column in zip(footer.schema, _matched(footer.schema, table.schema)):
             leaves = range(first, first := first + sum(1 for _ in leaf_types(stored.type)))
             field = Field(stored.name, leaves, is_number(stored.type))
@@ -110,7 +111,9 @@ class TableParquet(Parquet):
     def _converted(self, batch: pa.RecordBatch, chunk: Chunk, faults: Faults) -> pa.RecordBatch:
         stored: Mapping[str, pa.Array] = dict(zip(self._stored_names(chunk.file), batch.columns))
         arrays = {
-            name: stored[name] if name in stored else self._schema.absent(chunk.file, name, len(batch))
+            name: stored[name]
+            if name in stored
+            else self._schema.absent(chunk.file, name, len(batch))
             for name in self._projection.names
         }
         return super()._converted(pa.record_batch(arrays), chunk, faults)
@@ -128,7 +131,9 @@ def _matched(stored: Any, columns: Any) -> list[pa.Field | None]:
     by_id = {number: column for column in columns if (number := _mark(column, FIELD_ID))}
     by_name = {_mark(column, STORED_NAME) or column.name.encode(): column for column in columns}
     return [
-        by_id.get(number) if by_id and (number := _mark(field, FIELD_ID)) else by_name.get(field.name.encode())
+        by_id.get(number)
+        if by_id and (number := _mark(field, FIELD_ID))
+        else by_name.get(field.name.encode())
         for field in stored
     ]
 
