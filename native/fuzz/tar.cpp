@@ -26,6 +26,7 @@ std::string archive_of(Bytes text) {
     unsigned sum = text[1] == 'c';
     for (const char byte : header) sum += uint8_t(byte);
     std::snprintf(&header[148], 8, "%06o", sum);
+    if (text[1] == 'Z') archive.append(512 * content.size(), 0).append(512 * 16, 0);
     archive.append(text[1] == 'z' ? std::string(512, 0) : header).append(content);
     archive.resize((archive.size() + 511) / 512 * 512);
   }

@@ -11,6 +11,8 @@ using namespace std::string_view_literals;
 
 constexpr size_t kBlock = 512;
 constexpr uint64_t kHuge = uint64_t{1} << 60;  // Larger sizes count as this, so no sum overflows.
+// An archive ends with two blocks of zeros, and tar fills its last record of twenty with more.
+constexpr size_t kLongestEnd = 21 * kBlock;
 
 Bytes until_nul(Bytes field) { return field.substr(0, field.find('\0')); }
 
@@ -21,6 +23,11 @@ std::optional<uint64_t> number_in(Bytes digits, int base) {
   if (!digits.empty() && std::from_chars(digits.data(), end, value, base).ec != std::errc{})
     return {};
   return std::min(value, kHuge);
+}
+
+// The end of the whole blocks of zeros that start at `at`.
+uint64_t after_zeros(Bytes data, uint64_t at) {
+  return at + (std::min(data.find_first_not_of('\0', at), data.size()) - at) / kBlock * kBlock;
 }
 
 // The size of the content, if this block is a header.
@@ -128,8 +135,25 @@ Frames scan_samples(Bytes data, const Scan& scan) {
       break;
     }
     if (entry.kind == Entry::Incomplete && !scan.final) break;  // It may begin another sample.
-    if (!key.empty() &&
-        (entry.kind == Entry::EndMark || no_more || (in_sample && entry.key() != key))) {
+    if (entry.kind == Entry::EndMark) {
+      const uint64_t end = after_zeros(data, at);
+      if (end - at > scan.max_bytes) {
+        close(Damage::TooLong);
+        break;
+      }
+      if (end + kBlock > data.size() && !scan.final) break;  // More zeros may follow.
+      const bool lost = end - at > kLongestEnd;
+      // Zeros that began within the open sample cost that sample.
+      if (!key.empty() && !(lost && after_zeros(data, at - kBlock) == end)) {
+        close({});
+        continue;
+      }
+      at = end;
+      if (lost) close(Damage::PayloadCrc);
+      frames.consumed = at;
+      continue;
+    }
+    if (!key.empty() && (no_more || (in_sample && entry.key() != key))) {
       close({});
       continue;
     }

@@ -9,7 +9,8 @@
 namespace feedline {
 
 // Each sample, from its first header to the end of its last file's padding. A header that fails
-// its checksum is `Damage::LengthCrc`, and costs the sample that it follows or interrupts.
+// its checksum is `Damage::LengthCrc`, and costs the sample that it follows or interrupts. More
+// zeros than end an archive, where a header is due, are `Damage::PayloadCrc`.
 Frames scan_samples(Bytes data, const Scan& scan);
 
 struct SampleFiles {

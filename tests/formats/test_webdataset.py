@@ -128,3 +128,42 @@ def test_real_shards(shared_data, name):
             assert value == (content if extension == image else json.loads(content))
     assert not files
     assert next(iter(rows.decode_image(image, 8).batch(9)))[image].dtype == np.uint8
+
+
+def small_files(content=b"x" * 100):
+    return archive([(f"{n:03}.bin", content) for n in range(100)], tarfile.GNU_FORMAT)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("start, stop", [(12, 16), (16, 80), (0, 32), (16, None), (0, None)])
+def test_a_zeroed_stretch_is_an_error(start, stop, pack, save):
+    damaged = np.frombuffer(small_files(), np.uint8).reshape(-1, 1024).copy()  # a row for a file
+    damaged[start:stop] = 0
+    path = save(pack(damaged.tobytes()), "a.tar")
+    rows, error = until_error(fl.read_webdataset(path, columns=["bin"]))
+    assert start - 1 <= len(rows) <= start and "zeros stand where files should be" in str(error)
+    with pytest.warns(fl.FeedlineWarning, match="zeros stand"):
+        kept = everywhere(fl.read_webdataset(path, columns=["bin"], on_error="skip"))
+    assert [int(row["__key__"]) for row in kept] == [*range(len(rows)), *range(stop or 100, 100)]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_cut_after_a_file_of_zeros_is_an_error(pack, save):
+    path = save(pack(small_files(b"x" * 512 + bytes(512))[: 1536 * 40]), "a.tar")
+    rows, error = until_error(fl.read_webdataset(path))
+    assert len(rows) == 40 and "cut short" in str(error)
+
+
+def test_joined_archives_may_have_end_marks_of_any_usual_length(save):
+    parts = [archive([(f"{n}.bin", b"x" * 512 * n)], tarfile.GNU_FORMAT) for n in range(20)]
+    unpadded = [part[: 512 * (n + 3)] for n, part in enumerate(parts)]
+    for joined in parts, unpadded:
+        rows = everywhere(fl.read_webdataset(save(b"".join(joined), "a.tar")))
+        assert [len(row["bin"]) for row in rows] == [512 * n for n in range(20)]
+
+
+@pytest.mark.parametrize("columns", [None, ["flac", "txt"]])
+def test_a_dot_in_a_name_is_named_as_the_cause(columns, save):
+    files = [(f"{name}.{kind}", b"") for name in ("a", "take 2.5", "c") for kind in ("flac", "txt")]
+    rows, error = until_error(fl.read_webdataset(save(archive(files), "a.tar"), columns=columns))
+    assert len(rows) == 1 and "name ends at its first dot" in str(error)

@@ -23,10 +23,12 @@ from feedline.storage.store import File
 
 KEY = "__key__"
 _BLOCK = 512
+_RECORD = 20 * _BLOCK  # tar pads an archive to a multiple of this, and some libraries do not pad.
 _REMEDY = "restore the file, or pass on_error='skip' to read the undamaged samples"
 _DAMAGE = {
     Damage.TRUNCATED: "the archive is cut short, or this is not a tar file",
     Damage.LENGTH_CRC: "a header is damaged or describes a sparse file, or this is not a tar file",
+    Damage.PAYLOAD_CRC: "zeros stand where files should be, as an unfinished download leaves them",
 }
 # What an extension's last part says that a file holds, by WebDataset's conventions.
 _TYPES = {"cls": "int", "cls2": "int", "txt": "str", "text": "str", "json": "json"}
@@ -99,13 +101,21 @@ class WebDataset(Scanned):
         start: Position | None = None,
         stop: int | None = None,
     ) -> Iterator[Chunk]:
-        """Also notices a plain archive that was cut between two files, by its missing end mark."""
+        """Also notices a short stretch of zeros, and a cut between two files, which leaves no end
+        mark."""
         last = None
         for last in super().chunks(file, options, recover, start, stop):
+            for row in _before_holes(last):
+                last.damaged[row] = self.explain(Damage.PAYLOAD_CRC)
             yield last
-        if last is None or last.layout.compression or len(last) - 1 in last.damaged:
+        if last is None or len(last) - 1 in last.damaged or (stop is not None and stop < file.size):
             return
-        if (stop is None or stop >= file.size) and any(file.peek(_BLOCK, file.size - _BLOCK)):
+        unmarked = last.ends.item(-1) == len(last.data)
+        if last.layout.compression:
+            cut = unmarked and stop is None
+        else:
+            cut = unmarked or any(file.peek(_BLOCK, file.size - _BLOCK))
+        if cut:
             end = Position(last.position.offset + last.ends.item(-1), last.position.row + len(last))
             yield self._lost(file, end, last.layout, b"", self.explain(Damage.TRUNCATED))
 
@@ -116,9 +126,11 @@ class WebDataset(Scanned):
             keys = Strings.from_objects(map(_text, Strings.from_buffers(packed, False).stacked()))
         data: dict[str, Column] = {KEY: keys}
         faults: Faults = {}
+        missing: set[int] = set()  # the samples that lack a file
         for name, field in self._fields.items():
             files = np.flatnonzero(np.array([e in field.extensions for e in extensions])[kinds])
             counts = np.bincount(samples[files], minlength=len(chunk))
+            missing.update(np.flatnonzero(counts == 0).tolist())
             spans = np.zeros((2, len(chunk)), np.int64)
             spans[:, samples[files]] = starts[files], ends[files]
             links = spans[0] < 0
@@ -139,8 +151,31 @@ class WebDataset(Scanned):
             if extension not in self._known:
                 reason = f"a .{extension} file, unlike the first samples; {_uneven(extension)}"
                 faults |= dict.fromkeys(samples[kinds == kind].tolist(), reason)
+        for kind, extension in enumerate(extensions):
+            stem, _, last = extension.rpartition(".")
+            if stem and last in self._known and extension not in self._known:
+                reason = (
+                    f"a .{extension} file, since a sample's name ends at its first dot; rename "
+                    "the files so that their only dot is the extension's"
+                )
+                faults |= {row: reason for row in samples[kinds == kind].tolist() if row in missing}
         names: Any = keys.stacked() if faults else []
         return data, {row: f"{excerpt(names[row], 200)} has {why}" for row, why in faults.items()}
+
+
+def _before_holes(chunk: Chunk) -> Iterator[int]:
+    """The samples that are followed by zeros which do not end an archive, and then by more.
+
+    Archives may be joined end to end, so an end mark in the middle is no damage.
+    """
+    data = np.frombuffer(chunk.data, np.uint8)
+    inner = np.flatnonzero(chunk.ends < len(data))
+    for row in inner[data[chunk.ends[inner]] == 0].tolist():
+        following = data[(end := chunk.ends.item(row)) :][: 2 * _RECORD]
+        zeros = int((following != 0).argmax()) // _BLOCK * _BLOCK
+        ends_record = (chunk.position.offset + end + zeros) % _RECORD == 0
+        if 2 * _BLOCK < zeros < _RECORD + 2 * _BLOCK and not ends_record:
+            yield row
 
 
 def _uneven(extension: str) -> str:
