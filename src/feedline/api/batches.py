@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
 from feedline.errors import name_list, one_of, whole
 from feedline.ops import collate
+from feedline.ops.axes import Axes
 from feedline.ops.batch import Batch, PaddedBatch, RaggedBatch, Unbatch, Window
 from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, Length
 from feedline.ops.collate import Collate
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
 
 Fields = str | Sequence[str | int]
+Mask = bool | Fields | Mapping[str | int | None, int | tuple[int, ...]]
 
 
 class BatchMethods(DatasetBase):
@@ -35,7 +38,7 @@ class BatchMethods(DatasetBase):
         padding_values: Any = None,
         drop_remainder: bool = False,
         *,
-        mask: bool | Fields = False,
+        mask: Mask = False,
         padding_side: Literal["right", "left"] = "right",
         pad_to_multiple_of: int | None = None,
         max_length: int | None = None,
@@ -52,7 +55,9 @@ class BatchMethods(DatasetBase):
             drop_remainder: Whether to leave out a short last batch.
             mask: Adds a bool array that is true at real items: `"name_mask"` beside a padded
                 field of a dict, and elsewhere by turning the field into `(values, mask)`.
-                Give names or positions to mask only those fields.
+                Give names or positions to mask only those fields. An array's mask has the axes
+                that are padded in the first rows, such as the frames of (bands, frames). A dict
+                such as `{"mel": 1}` gives them instead.
             padding_side: "left" puts the padding first, as generating text needs.
             pad_to_multiple_of: Rounds the batch's longest length up.
             max_length: Cuts off what a row has beyond this length.
@@ -65,6 +70,7 @@ class BatchMethods(DatasetBase):
             padding_side == "left",
             _size("pad_to_multiple_of", pad_to_multiple_of),
             _size("max_length", max_length),
+            Axes(self._plan) if mask else None,
         )
         return self._batched(PaddedBatch, batch_size, drop_remainder, padded)
 
@@ -146,7 +152,7 @@ class BatchMethods(DatasetBase):
         no_padding: bool = False,
         drop_remainder: bool = False,
         *,
-        mask: bool | Fields = False,
+        mask: Mask = False,
     ) -> Dataset:
         """Padded batches of elements with similar lengths. A bucket gives a batch when it is full.
 
@@ -162,6 +168,8 @@ class BatchMethods(DatasetBase):
             drop_remainder: Whether to leave out the short batches at the end.
             mask: As for `padded_batch`.
         """
+        axes = Axes(self._plan)
+        padded = collate.Padded(padded_shapes, padding_values, _masked(mask), axes=axes)
         return self._wrap(
             BucketBySequenceLength(
                 self._plan,
@@ -170,29 +178,37 @@ class BatchMethods(DatasetBase):
                 tuple(whole("a batch size", size, 1) for size in bucket_batch_sizes),
                 bool(pad_to_bucket_boundary),
                 bool(drop_remainder),
-                None
-                if no_padding
-                else collate.Padded(padded_shapes, padding_values, _masked(mask)),
+                None if no_padding else padded,
+                axes,
             )
         )
 
     @must_use
     def batch_by_tokens(
         self,
-        max_tokens: int,
+        max_tokens: float,
         *,
         length: Length = None,
+        window: int | None = None,
         padding_values: Any = None,
-        mask: bool | Fields = False,
+        mask: Mask = False,
     ) -> Dataset:
-        """Padded batches of consecutive elements, with at most `max_tokens` cells in each.
+        """Padded batches in which the rows times the greatest length are at most `max_tokens`.
 
-        `length` is as in `bucket_by_sequence_length`, and the rest as in `padded_batch`.
+        Args:
+            max_tokens: The budget, in the unit of `length`, such as tokens, frames or seconds.
+            length: A field that holds a number or a sequence, or a function that gives an element's
+                length. By default it is the longest field's, along the axis that varies.
+            window: Sorts so many rows at a time by length, which saves most of the padding. By
+                default a batch holds consecutive rows.
+            padding_values: As for `padded_batch`.
+            mask: As for `padded_batch`.
         """
-        padded = collate.Padded(None, padding_values, _masked(mask))
-        return self._wrap(
-            BatchByTokens(self._plan, whole("max_tokens", max_tokens, 1), length, padded)
-        )
+        if not (isinstance(max_tokens, float) and 0 < max_tokens < math.inf):
+            max_tokens = whole("max_tokens", max_tokens, 1)
+        axes, rows = Axes(self._plan), _size("window", window)
+        padded = collate.Padded(None, padding_values, _masked(mask), axes=axes)
+        return self._wrap(BatchByTokens(self._plan, max_tokens, length, padded, False, rows, axes))
 
     @must_use
     def pack(
@@ -230,5 +246,7 @@ def _fields(given: Fields) -> collate.Fields:
     return tuple(name_list(given))
 
 
-def _masked(mask: bool | Fields) -> bool | collate.Fields:
+def _masked(mask: Mask) -> bool | collate.Fields | collate.MaskAxes:
+    if isinstance(mask, Mapping):
+        return dict(mask)
     return _fields(mask) if isinstance(mask, str | Sequence) else bool(mask)

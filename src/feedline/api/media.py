@@ -80,21 +80,46 @@ class MediaMethods(DatasetBase):
         *,
         seconds: float | None = None,
         seed: int = 0,
+        offset: str | int | None = None,
+        duration: str | int | None = None,
+        channels: int | None = 1,
+        root: str | os.PathLike[str] | None = None,
     ) -> Dataset:
-        """Replaces a field's WAV, FLAC, Ogg or MP3 file by mono float32 samples.
+        """Replaces a field's WAV, FLAC, Ogg, MP3, M4A or WebM file by float32 samples.
 
         Args:
             field: As for `decode_image`.
-            rate: The sample rate to convert to, in Hz. By default each recording keeps its own.
+            rate: The sample rate to convert to, in Hz. Without it, all recordings must have one.
             seconds: Takes a random excerpt of this length, or pads a shorter recording with zeros.
             seed: With the epoch and the row's origin, it decides where the excerpt starts.
+            offset: The field that says where a row's segment starts, in seconds. Only the segment
+                is decoded. A missing value stands for 0.
+            duration: The field with the segment's length in seconds. A missing value stands for
+                the rest of the recording.
+            channels: 1 mixes them into an array of shape (frames,). Another number gives
+                (frames, channels), and repeats a mono recording. None keeps each recording's own.
+            root: The field holds paths, relative to this folder or URL. Each file is opened when
+                its row is due, and only what the segment needs is read.
         """
         from feedline.media.audio import DecodeAudio
+        from feedline.media.paths import Root
 
         if seconds is not None and not 0 < (seconds := float(seconds)) < math.inf:
             raise ValueError(f"seconds must be a positive number, not {seconds}")
-        rate = None if rate is None else whole("rate", rate, 1)
-        counter = None if seconds is None else EpochCounter()
+        for name, given in ("offset", offset), ("duration", duration):
+            if not isinstance(given, str | int | None):
+                raise TypeError(f"{name} must name the field that holds it, and is {given!r}")
         return self._wrap(
-            DecodeAudio(self._plan, field, rate, seconds, whole("seed", seed), counter)
+            DecodeAudio(
+                self._plan,
+                field,
+                None if rate is None else whole("rate", rate, 1),
+                seconds,
+                whole("seed", seed),
+                None if seconds is None else EpochCounter(),
+                offset,
+                duration,
+                None if channels is None else whole("channels", channels, 1),
+                None if root is None else Root(root),
+            )
         )

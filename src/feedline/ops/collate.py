@@ -23,8 +23,11 @@ from feedline.data.ragged import fill_value
 from feedline.data.structure import Nest, leaves, map_leaves, map_named, rebuild, spread
 from feedline.data.values import to_column
 from feedline.engine.run import Run
+from feedline.ops.axes import Axes, Sizes, first_misfit, shapes_of
 
 Fields: TypeAlias = tuple[str | int, ...]  # keys of a dict, or positions in a tuple
+# For each masked field, or under None for the whole element, the axis or axes of its mask.
+MaskAxes: TypeAlias = dict[str | int | None, int | tuple[int, ...]]
 
 
 class Collate(Protocol):
@@ -104,16 +107,21 @@ class PartlyRagged:
         return batches.with_data(map_leaves(batched, batches.data, rows.data, chosen))
 
 
-def _chosen(fields: bool | Fields, data: Nest) -> Nest:
-    """For each column, whether it belongs to one of these fields."""
+def _chosen(fields: bool | Fields | MaskAxes, data: Nest) -> Nest:
+    """For each column, whether it belongs to one of these fields, or else a list of its axes."""
     if isinstance(fields, bool):
         return spread(fields, data)
+    chosen: dict[Any, Any] = dict.fromkeys(fields, True)
+    if isinstance(fields, dict):
+        chosen = {key: np.ravel(axes).tolist() for key, axes in fields.items()}
+    if None in chosen:
+        return spread(chosen[None], data)
     if isinstance(data, dict):
-        return spread(dict.fromkeys(fields, True), data)
+        return spread(chosen, data)
     places = range(len(data) if isinstance(data, tuple) else 0)
     if unknown := [key for key in fields if key not in places]:
         raise ValueError(f"there is no field {unknown[0]!r}; the fields are {list(places)}")
-    return spread(tuple(place in fields for place in places) or False, data)
+    return spread(tuple(map(chosen.get, places)) or False, data)
 
 
 @dataclass(frozen=True)
@@ -122,10 +130,11 @@ class Padded:
 
     shapes: Nest = None
     values: Nest = None
-    mask: bool | Fields = False
+    mask: bool | Fields | MaskAxes = False
     left: bool = False
     multiple: int | None = None
     max_length: int | None = None
+    axes: Axes | None = None  # of the rows that are batched
 
     def __call__(
         self, run: Run, rows: Block, offsets: Index, longest: Index | None = None
@@ -138,7 +147,7 @@ class Padded:
 
         named = not isinstance(self.mask, bool)
 
-        def padded(name: str, column: Column, shape: Any, fill: Any, masked: bool | None) -> Any:
+        def padded(name: str, column: Column, shape: Any, fill: Any, masked: Any) -> Any:
             exempt = one_length and not isinstance(column, Lists)
             sizes = _sizes(name, None if exempt else shape, column.rank)
             resized = not varying and (self.multiple or self.max_length)
@@ -158,15 +167,48 @@ class Padded:
                 faults.append((too_long[0], f"{name} {too_long[1]}"))
             if not masked:
                 return Lists(offsets, result)
-            inner = as_lists(column).offsets
-            ones = Lists(inner, Numbers(np.ones(inner[-1], bool)))
-            mask = pad(ones, offsets, sizes[:1], False, longest, self.left, self.multiple)[0]
+            if masked is True:
+                axes = self.axes.of(name, sizes) if self.axes else (0,)
+                if misfit := first_misfit(column, offsets, sizes, axes):
+                    faults.append((misfit[0], _unmasked(name, axes, misfit[1])))
+            elif all(-column.rank <= axis < column.rank for axis in masked):
+                axes = tuple(sorted({axis % column.rank for axis in masked}))
+            else:
+                raise ValueError(f"mask= gives the axes {masked} for {name}, of rank {column.rank}")
+            first = (longest, self.left, self.multiple) if axes[0] == 0 else (None, False, None)
+            mask = pad(_ones(column, axes), offsets, [sizes[a] for a in axes], False, *first)[0]
             return _Masked(Lists(offsets, result), Lists(offsets, mask))
 
         shapes, fills = spread(self.shapes, rows.data), spread(self.values, rows.data)
         masks = _chosen(self.mask, rows.data)
         data = _place_masks(map_named(padded, rows.data, shapes, fills, masks))
         return _unless_faulty(run, rows, group(run, rows, offsets).with_data(data), faults)
+
+
+def _ones(column: Column, axes: tuple[int, ...]) -> Column:
+    """True for each item of each row, along just these of its axes."""
+    levels: list[Index] = []
+    counts = np.ones(len(column), np.int64)  # each row's items at the latest level
+    inner = column
+    for depth, axis in enumerate(axes):
+        if depth == axis:  # No axis is left out so far, so nested sequences keep their lengths.
+            levels.append(as_lists(inner).offsets)
+            inner = as_lists(inner).child
+        else:
+            levels.append(offsets_of(shapes_of(column)[0][:, axis].repeat(counts)))
+        counts = np.diff(levels[-1][offsets_of(counts)])
+    ones: Column = Numbers(np.ones(levels[-1][-1], bool))
+    for offsets in reversed(levels):
+        ones = Lists(offsets, ones)
+    return ones
+
+
+def _unmasked(name: str, masked: tuple[int, ...], padded: tuple[int, ...]) -> str:
+    return (
+        f"{name} is padded along the axes {padded} in this batch, and its mask follows {masked}, "
+        f"as its first rows suggested; give the axes, as in mask={{field: {padded}}}, with None "
+        "for an element that has no fields"
+    )
 
 
 @dataclass
@@ -193,7 +235,7 @@ def _place_masks(nest: Nest) -> Nest:
     return placed
 
 
-def _sizes(name: str, shape: Any, rank: int) -> list[int | None]:
+def _sizes(name: str, shape: Any, rank: int) -> Sizes:
     if shape is None or isinstance(shape, int | np.integer):
         shape = [shape, *[None] * rank][:rank]
     if len(shape) != rank:
@@ -217,7 +259,7 @@ def excerpts(lists: Lists, starts: Index, lengths: Index) -> Lists:
 def pad(
     column: Column,
     bounds: Index,
-    sizes: list[int | None],
+    sizes: Sizes,
     fill: Any,
     longest: Index | None = None,
     left: bool = False,

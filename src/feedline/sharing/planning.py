@@ -111,7 +111,7 @@ class GlobalPlan:
             least = 0 if self.keep_remainder else self.batch_size or 0
             allows_empty = self.keep_remainder or self.order != ORDER
             sliced = SlicedBatches(rows, rank, world_size, least, allows_empty)
-            lengths = world_size > 1 and self.order == ORDER and self.streams.stored_lengths(epoch)
+            lengths = self.order == ORDER and self.streams.stored_lengths(epoch, world_size > 1)
             return chain(on_own_rows(sliced, lengths) if lengths else sliced, self.per_batch)
         size = self.batch.size
         if world_size > 1 and self.streams.number == 1:
@@ -150,7 +150,8 @@ class GlobalPlan:
         if chain(self.streams.rows, whole.per_batch).endless:
             return INFINITE
         rows, plan = self.streams.plan(epoch), whole.for_rank(0, 1, epoch)
-        if self.streams.sharers.world_size > 1 and (lengths := self.streams.stored_lengths(epoch)):
+        shared = self.streams.sharers.world_size > 1
+        if self.order == ORDER and (lengths := self.streams.stored_lengths(epoch, shared)):
             rows = on_stored_lengths(rows, lengths)
             plan = chain(rows, whole.per_batch)
         if self.batch is None or (

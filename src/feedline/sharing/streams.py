@@ -11,7 +11,7 @@ from feedline.config import KIB, MIB
 from feedline.engine.run import Run
 from feedline.ops.batch import Unbatch
 from feedline.ops.blend import Blend
-from feedline.ops.bucket import ByLength, measured
+from feedline.ops.bucket import ByLength
 from feedline.ops.cache import Cache
 from feedline.ops.combine import Concatenate
 from feedline.ops.interleave import Interleave
@@ -21,6 +21,7 @@ from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import Split
 from feedline.plan.node import Nary, Node
 from feedline.plan.rewrite import chain, peel, rewrite
+from feedline.sharing.batches import FieldLengths, Lengths, field_lengths, has_whole_lengths
 from feedline.sharing.counts import Counts, Draws, Measure, Sharers, SplitCounts, StoredCounts
 from feedline.sharing.dealing import Deal, deals_in, largest_divisor
 from feedline.sharing.deck import FAIR_SAMPLE, Deck, RowDeal, sample_size
@@ -202,12 +203,22 @@ class Streams:
 
         return under(draws) if plan.has("needs_keys") or under(Draws()).random else under(Draws())
 
-    def stored_lengths(self, epoch: int) -> StoredCounts | None:
+    @cached_property
+    def _field_lengths(self) -> FieldLengths | None:
+        return field_lengths(self.rows) if isinstance(self.rows, ByLength) else None
+
+    @cached_property
+    def _whole_lengths(self) -> bool:
+        return isinstance(self.rows, ByLength) and has_whole_lengths(self.rows)
+
+    def stored_lengths(self, epoch: int, may_count: bool = True) -> Lengths | None:
         """If the rows are batches by length: those lengths, where they let a rank leave the costly
         steps of other ranks' rows alone."""
         batching = self.rows
-        if not isinstance(batching, ByLength) or batching.endless or self._wanted == 1:
+        if not isinstance(batching, ByLength) or getattr(batching, "pad_to_boundary", False):
             return None
+        if self._field_lengths or not may_count or batching.endless or self._wanted == 1:
+            return self._field_lengths
         source, steps = peel(batching.input)
         last = peel(batching.input, lambda step: step.one_to_one)[1]
         if (
@@ -216,11 +227,11 @@ class Streams:
             or not all(step.per_element or step.shuffles or step.repeats for step in steps)
             or (batching.has("needs_keys") and batching.has("repeats"))
             or batching.has("drops_failures")
-            or getattr(batching, "pad_to_boundary", False)
+            or not self._whole_lengths
         ):
             return None
         by_row = [step for step in steps if step.per_element]
-        return self._stored(source, by_row, Draws(epoch), partial(measured, length=batching.length))
+        return self._stored(source, by_row, Draws(epoch), batching.measured)
 
     # The default number
 
