@@ -120,4 +120,12 @@ def test_words_only_leaves_out_ranges_and_empty_nodes(save):
     rows, error = until_error(fl.read_conll(path, columns, words_only=True))
     assert rows == [{"tokens": ["ca", "n't"]}, {"tokens": ["1.5"]}]
     assert error.line == 10 and "words_only=False" in str(error)
-    assert elements(fl.read_conll(path, columns))[0] == {"tokens": ["can't", "ca", "n't", "go"]}
+    every = fl.read_conll(path, columns, words_only=False)
+    assert elements(every)[0] == {"tokens": ["can't", "ca", "n't", "go"]}
+
+
+def test_conll_u_gives_each_word_once(save):
+    text = "# text = can't\n1-2\tcan't\n1\tca\n2\tn't\n2.1\tgo\n"
+    assert elements(fl.read_conll(save(text), (None, "w"))) == [{"w": ["ca", "n't"]}]
+    tokens = fl.read_conll(save("1\tNUM\n1.5\tNUM\nkg\tNOUN\n"), ("w", None))
+    assert elements(tokens) == [{"w": ["1", "1.5", "kg"]}]

@@ -27,6 +27,11 @@ SAVED_AS = {
     "spaces but before quotes": CLEAN.replace(",", ", ").replace(" Ann", '"Ann"'),
     "spaces but in the header": CLEAN.replace(",", ", ").replace(", ", ",", 2),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": CLEAN.replace("2.5", '"2,5"').replace("-0.25", '"-0,25"'),
+    "title": "Sales\nexported today\n\n" + CLEAN,
+    "title with no gap": "Sales\n" + CLEAN,
+    "title with a comma": "Sales, 2024\n\n" + CLEAN.replace(",", ";"),
+    "title from a spreadsheet": "Sales,,\n,,\n" + CLEAN,
     "bom": "\ufeff" + CLEAN.replace("id", '"id"'),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -55,16 +60,10 @@ def test_tables_as_people_save_them(save, form):
 @pytest.mark.parametrize(
     ("content", "message", "remedy"),
     [
-        ("Sales\nexported today\n\n" + CLEAN, "line 1: .*skip_rows=3", {"skip_rows": 3}),
-        ("Sales,,\n,,\n" + CLEAN, "skip_rows=2", {"skip_rows": 2}),
+        ("Sales\nexported,today\n" + CLEAN, "line 1: .*skip_rows=2", {"skip_rows": 2}),
         (CLEAN.encode("cp1252"), "line 3: .*encoding=", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "encoding=", {"encoding": "utf-16"}),
         (CLEAN.encode("utf-16-le"), "encoding=", {"encoding": "utf-16-le"}),
-        (
-            CLEAN.replace("2.5", '"2,5"').replace("-0.25", '"-0,25"'),
-            "decimal=','",
-            {"decimal": ","},
-        ),
         (CLEAN.split("\n", 1)[1], "header=False", {"names": ["id", "price", "name"]}),
     ],
 )
@@ -79,9 +78,6 @@ def test_thousands_are_never_guessed(save):
         fl.read_csv(path := save("k;v\na;1,234\nb;7\n"))
     assert column(fl.read_csv(path, thousands=",")) == [1234, 7]
     assert column(fl.read_csv(path, decimal=",")) == [1.234, 7]
-    with pytest.raises(fl.DataError, match="line 2.*thousands='.'"):
-        fl.read_csv(path := save("k;v\n1,5;1.234\n2,5;7\n"))
-    assert column(fl.read_csv(path, thousands=".")) == [1234, 7]
 
 
 def test_two_possible_delimiters(save):
@@ -204,9 +200,7 @@ def test_large_integers_stay_exact(save):
 
 
 def test_a_stray_word_among_numbers_is_pointed_out(save):
-    with pytest.warns(
-        fl.FeedlineWarning, match=r"line 4: column 'v' is read as text.*\['\?'\].*na_values"
-    ):
+    with pytest.raises(fl.DataError, match=r"line 4: column 'v' has '\?'.*na_values=\['\?'\]"):
         fl.read_csv(path := save("v\n1\n2\n?\n4\n"))
     assert column(fl.read_csv(path, na_values="?")) == [1, 2, None, 4]
 

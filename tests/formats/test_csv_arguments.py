@@ -1,4 +1,4 @@
-"""`read_csv`'s arguments for unusual files, and the errors and warnings that point to them."""
+"""`read_csv`'s arguments for unusual files, and the errors that point to them."""
 
 import datetime as dt
 import re
@@ -24,8 +24,8 @@ ADVICE = [
     ("1,2\n3,4\n", {}, "header=False", {"header": False}, {"c0": 3, "c1": 4}),
     ("1,2\n3,4\n", {}, "header=True", {"header": True}, {"1": 3, "2": 4}),
     ("a,b\n1,2\n", {"names": ["x", "y"]}, "header=True", {"header": True}, {"x": 1, "y": 2}),
-    ("Title\na,b\n1,2\n3,4\n", {}, "skip_rows=1", {"skip_rows": 1}, {"a": 3, "b": 4}),
-    ("Title,,\na,b,c\n1,2,3\n", {}, "skip_rows=1", {"skip_rows": 1}, {"a": 1, "b": 2, "c": 3}),
+    ("Title\na,b\nw,x\ny,z\n", {}, "skip_rows=1", {"skip_rows": 1}, {"a": "y", "b": "z"}),
+    ("Title,\na,b\nx,y\n", {}, "skip_rows=1", {"skip_rows": 1}, {"a": "x", "b": "y"}),
     ("a:b\nx,y:1\nz,w:2\n", {}, "right delimiter=", {"delimiter": ":"}, {"a": "z,w", "b": 2}),
     ("a,b;c\nx,y;z\n", {}, "delimiter=';'", {"delimiter": ";"}, {"a,b": "x,y", "c": "z"}),
     (
@@ -59,17 +59,18 @@ ADVICE = [
     ("é\n1\n".encode("utf-16"), {}, "encoding=", {"encoding": "utf-16"}, {"é": 1}),
     ('v\n"1,234"\n', {}, "thousands=','", {"thousands": ","}, {"v": 1234}),
     ('v\n"1,234"\n', {}, "decimal=','", {"decimal": ","}, {"v": 1.234}),
-    ('v\n"1,234.5"\n', {}, "pass thousands=',', or", {"thousands": ","}, {"v": 1234.5}),
-    ('v\n"1,5"\n', {}, "decimal=','", {"decimal": ","}, {"v": 1.5}),
-    ('v\n"1,5"\n', {}, "dtype={'v': str}", {"dtype": {"v": str}}, {"v": "1,5"}),
-    (
-        'v\n"1.234,5"\n',
-        {},
-        "decimal=',' and thousands='.'",
-        {"decimal": ",", "thousands": "."},
-        {"v": 1234.5},
-    ),
-    ("k;v\n1,5;1.234\n", {}, "thousands='.'", {"thousands": "."}, {"k": 1.5, "v": 1234}),
+    ('v\n7\n8\n"1,5"\n', {}, "decimal=','", {"decimal": ","}, {"v": 1.5}),
+    ('v\n7\n8\n"1,5"\n', {}, "dtype={'v': str}", {"dtype": {"v": str}}, {"v": "1,5"}),
+    ("v\n1.234 €\n", {}, "decimal=','", {"decimal": ","}, {"v": 1234}),
+    ("v\n1.234 €\n", {}, "decimal='.'", {"decimal": "."}, {"v": 1.234}),
+    ("v\n123 456 789\n", {}, "thousands=' '", {"thousands": " "}, {"v": 123456789}),
+    ("v\n1\n(5)\n", {}, "dtype={'v': float}", {"dtype": {"v": float}}, {"v": -5}),
+    ("v\n1\n5-\n", {}, "dtype={'v': float}", {"dtype": {"v": float}}, {"v": -5}),
+    ("v\n$1\n€5\n", {}, "dtype={'v': float}", {"dtype": {"v": float}}, {"v": 5}),
+    ("v\n?\n?\n2.5\n", {}, "na_values=['?']", {"na_values": ["?"]}, {"v": 2.5}),
+    ("v\n" + "1\n" * 60 + "a\nb\nc\n", {}, "dtype={'v': str}", {"dtype": str}, {"v": "c"}),
+    ("a,b\n1,2\n3,4\nA note\n", {}, "skip_footer=", {"skip_footer": 1}, {"a": 3, "b": 4}),
+    (LATE + '"1,234"\n', {}, "thousands=", {"thousands": ","}, {"v": 1234}),
     ("v\n1.5\n", {"decimal": ","}, "decimal='.'", {"decimal": "."}, {"v": 1.5}),
     ('v\n1.5\n"2,5"\n', {}, "pass dtype={'v': str}", {"dtype": {"v": str}}, {"v": "2,5"}),
     (LATE + "2.5\n", {}, "dtype=", {"dtype": {"v": float}}, {"v": 2.5}),
@@ -103,16 +104,18 @@ def test_plain_quotes_never_merge_rows_silently(save):
     assert values(plain) == [(1, sentence) for sentence in SENTENCES]
     check_resume(lambda: plain)
     for content in GLUE, GLUE.replace("1\tplain\n", ""), GLUE.replace(",", "").replace("\t", ","):
-        with pytest.warns(fl.FeedlineWarning, match="line 2: a quoted cell joins .*quote=None"):
+        with pytest.raises(fl.DataError, match="line 2: a quoted cell joins .*quote=None"):
             list(fl.read_csv(save(content)))
+    assert len(values(fl.read_csv(save(GLUE), quote='"'))) == 2
     iterator = plain.iterator()
     with pytest.raises(ValueError, match="layout"):
         fl.read_csv(path).iterator().load_state_dict(iterator.state_dict())
 
 
-def test_a_cell_of_several_lines_of_prose_gets_no_warning(save):
+def test_a_cell_of_several_lines_of_prose_is_one_cell(save):
     text = "Dear Ann\nWell, yes\nFine, thanks"
     assert values(fl.read_csv(save(f'y,s\n1,"{text}"\n'))) == [(1, text)]
+    assert values(fl.read_csv(save(f'y,s\nk,"{text}"\n'))) == [("k", text)]
 
 
 def test_korsts_gives_every_row(shared_data):
@@ -201,37 +204,6 @@ def test_a_date_is_never_guessed_or_cut(save, unit, cell):
     path = save(f"v\n2024-01-31\n{cell}\n2024-02-01\n")
     rows, error = until_error(fl.read_csv(path, dtype=f"datetime64[{unit}]"))
     assert (len(rows), error.line) == (1, 3) and "ISO 8601" in str(error)
-
-
-@pytest.mark.parametrize(
-    "cells", [["$1,200.50", "-$3", "($4.00)"], ["12,50 €", "7\xa0€"], ["R$ 5", "7", "8"], ["¥300"]]
-)
-def test_currency_signs_are_pointed_out(save, cells):
-    path = save("k\tv\n" + "".join(f"a\t{cell}\n" for cell in cells))
-    with pytest.warns(fl.FeedlineWarning, match="line 2: column 'v' .* currency signs.*dtype="):
-        assert values(fl.read_csv(path)) == [("a", cell) for cell in cells]
-    assert values(fl.read_csv(path, dtype={"v": str})) == [("a", cell) for cell in cells]
-
-
-@pytest.mark.parametrize(
-    ("cell", "remedy"),
-    [
-        ("1\xa0234,5", {"thousands": "\xa0", "decimal": ","}),
-        ("1 234.5", {"thousands": " "}),
-        ("1'234.5", {"thousands": "'"}),
-    ],
-)
-def test_digits_grouped_by_spaces_are_pointed_out(save, cell, remedy):
-    advice = " and ".join(f"{name}={value!r}" for name, value in remedy.items())
-    with pytest.warns(fl.FeedlineWarning, match=re.escape(f"pass {advice}, or")):
-        fl.read_csv(path := save(f"k;v\na;7\nb;{cell}\n"))
-    assert values(fl.read_csv(path, **remedy)) == [("a", 7), ("b", 1234.5)]
-
-
-@pytest.mark.parametrize("form", ["\u2212{}", "({})", "{}-"])
-def test_other_ways_to_write_a_negative_number_are_pointed_out(save, form):
-    with pytest.warns(fl.FeedlineWarning, match="line 3: column 'v' is read as text .* signs"):
-        fl.read_csv(save("v\n1\n" + "".join(form.format(n) + "\n" for n in range(9))))
 
 
 def test_defaults_go_by_position(save):

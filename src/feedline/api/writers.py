@@ -91,13 +91,14 @@ class WriterMethods(DatasetBase):
         overwrite: bool = False,
         *,
         names: Names = None,
-        escape_formulas: bool = False,
+        escape_formulas: bool | None = None,
         storage_options: StorageOptions = None,
     ) -> list[str]:
         """Like `write_tfrecord`, for UTF-8 CSV with a header. A vector `x` becomes `x_0`, `x_1`, ….
 
         `compression` is None, "gzip" or "zstd". `escape_formulas` puts `'` before text that starts
-        with `=`, `+`, `-` or `@`, so that a spreadsheet shows it and does not run it.
+        with `=`, `+`, `-` or `@`, so that a spreadsheet shows it and does not run it. False
+        writes text as it is. By default, text that is a formula is an error.
         """
         from feedline.writing.csv import CsvEncoder
 

@@ -48,8 +48,8 @@ def convert(
         bool, Option("--nested", help="Keep objects whole in Parquet and JSON Lines.")
     ] = False,
     escape_formulas: Annotated[
-        bool, Option("--escape-formulas", help="Make CSV safe for spreadsheets.")
-    ] = False,
+        bool | None, Option(help="Whether to put ' before CSV text that is like a formula.")
+    ] = None,
     ray: Annotated[
         str | None,
         Option(

@@ -1,5 +1,6 @@
 """CoNLL files: a token and its labels on each line, and a blank line after each sentence."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,11 +26,15 @@ _NO_ID = (
     "the line does not start with an ID such as 1, 1-2 or 1.1, as CoNLL-U's do; mend the line, or "
     "pass words_only=False"
 )
+# The start of CoNLL-U: comments, and then the ID of a first word, range or empty node.
+_CONLL_U = re.compile(rb"\s*(#[^\r\n]*[\r\n]+)*(1|1-[0-9]+|0\.1)\t")
+_ID = "[0-9]+([-.][0-9]+)?"
 
 
 class LineStyle(NamedTuple):
     newline: str
     tabs: bool  # only tabs separate columns, so a token may hold spaces
+    numbered: bool  # the first column is CoNLL-U's ID
 
 
 class Conll(Lines):
@@ -41,7 +46,7 @@ class Conll(Lines):
     name = "conll"
 
     def __init__(
-        self, columns: Sequence[str | None], encoding: str, words_only: bool = False
+        self, columns: Sequence[str | None], encoding: str, words_only: bool | None = None
     ) -> None:
         super().__init__(encoding)
         self.columns, self.words_only = list(columns), words_only
@@ -60,9 +65,14 @@ class Conll(Lines):
 
     def examine(self, file: File, compression: str | None, options: Options) -> Layout:
         layout = super().examine(file, compression, options)
-        lines = self.head(file, compression, 64 << 10)[0][: 64 << 10].splitlines()
+        head = self.head(file, compression, 64 << 10)[0][layout.start.offset : 64 << 10]
+        lines = head.splitlines()
         tabs = any(b"\t" in line.strip() for line in lines if b"-DOCSTART-" not in line)
-        return replace(layout, details=LineStyle(layout.details, tabs))
+        tokens = (line for line in lines[:100] if line.strip() and not line.startswith(b"#"))
+        numbered = bool(_CONLL_U.match(head)) and all(
+            re.fullmatch(_ID.encode(), line.partition(b"\t")[0]) for line in tokens
+        )
+        return replace(layout, details=LineStyle(layout.details, tabs, numbered))
 
     def scan(self, data: memoryview, scan: _native.Scan, details: Any) -> Frames:
         return _native.scan_sentences(data, scan, details.newline, details.tabs)
@@ -80,8 +90,8 @@ class Conll(Lines):
         if bad:  # Their sentences are never delivered, and only need to keep their places.
             good = np.delete(np.arange(len(cells)), list(bad))
             firsts, bounds = firsts[good], good.searchsorted(bounds)
-        if self.words_only:
-            words = np.flatnonzero(_matches(cells, firsts, "^[0-9]+$"))
+        if self.words_only or (self.words_only is None and chunk.layout.details.numbered):
+            words = np.flatnonzero(~_matches(cells, firsts, "^[0-9]+[-.][0-9]+$"))
             firsts, bounds = firsts[words], words.searchsorted(bounds)
         return {
             name: Lists(bounds, cells.child.take(firsts + place), ragged=True)
@@ -91,7 +101,7 @@ class Conll(Lines):
 
     def _parse(self, chunk: Chunk) -> tuple[Lists, Lists, Faults]:
         """The lines of each sentence, the cells of each line, and the bad lines."""
-        newline, tabs = chunk.layout.details
+        newline, tabs, _ = chunk.layout.details
         sentences = split_at(Strings.from_buffers(_native.pack(*chunk.spans), True), newline)
         lines = strings_of(leaf_of(sentences))
         if tabs:
@@ -106,7 +116,7 @@ class Conll(Lines):
         }
         if self.words_only:
             whole = np.flatnonzero(counts == len(self.columns))
-            numbered = _matches(cells, cells.offsets[whole], "^[0-9]+([-.][0-9]+)?$")
+            numbered = _matches(cells, cells.offsets[whole], f"^{_ID}$")
             bad |= dict.fromkeys(whole[~numbered].tolist(), _NO_ID)
         return sentences, cells, bad | dict.fromkeys(invalid_utf8(flat), NOT_UTF8)
 

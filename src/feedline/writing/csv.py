@@ -20,6 +20,16 @@ from feedline.formats.csv.layout import TableOptions
 from feedline.writing.encoder import Columns, Encoder, bytes_as_text
 
 _PLAIN, _FLOAT, _TEXT = range(3)  # `Style` in native/csv/csv.h
+# What a spreadsheet would compute, unlike "-5 degrees", "@ann hi", "=)" or "= Title =".
+_FORMULA = "|".join(
+    [
+        r"""^\s*=[-+@(\s]*[\pL\pN"'$.{\[_](.*[^=\s])?\s*$""",
+        r"^\s*[-=+@](\S*|\PL*)[A-Za-z][\w.]*\(",  # a function
+        r"""^\s*[-=+@].*\w\|['" ].*!\S""",  # another program
+        r"^\s*[-+]\$?[A-Z]{1,3}\$?[0-9]+([-+*/&^]|$)",  # a cell
+    ]
+)
+_MAY_START_FORMULA = np.isin(np.arange(256), list(b"=+-@ \t\r\n"))
 
 
 class CsvEncoder(Encoder):
@@ -28,7 +38,7 @@ class CsvEncoder(Encoder):
     extension = ".csv"
     framing = TableOptions().framing("utf-8")
 
-    def __init__(self, escape_formulas: bool = False) -> None:
+    def __init__(self, escape_formulas: bool | None = None) -> None:
         self._escape = escape_formulas
         self._shapes: dict[str, Shape] = {}  # of the first block's fields, in the file's order
 
@@ -94,7 +104,24 @@ class CsvEncoder(Encoder):
             text = Strings.of(
                 pc.replace_substring_regex(text.flat, formula, r"'\1", max_replacements=1)
             )
+        elif self._escape is None:
+            _refuse_formulas(text)
         return replace(text, valid=valid)
+
+
+def _refuse_formulas(text: Strings) -> None:
+    data, offsets = text.buffers()
+    if not len(data):
+        return
+    suspects = np.flatnonzero(_MAY_START_FORMULA[data.take(offsets[:-1], mode="clip")])
+    if len(suspects):
+        cells = text.take(suspects).flat
+        if len(live := cells.filter(pc.match_substring_regex(cells, f"(?s){_FORMULA}"))):
+            raise ValueError(
+                f"a spreadsheet would run the text {excerpt(live[0].as_py())} as a formula; pass "
+                "escape_formulas=True to put ' before such text, or escape_formulas=False to "
+                "write it as it is"
+            )
 
 
 def _dense(name: str, column: Column) -> Dense:

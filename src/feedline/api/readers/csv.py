@@ -19,12 +19,13 @@ def read_csv(
     defaults: Any = None,
     na_values: Any = None,
     delimiter: str | None = None,
-    quote: str | None = '"',
+    quote: str | None = "auto",
     escape: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
     encoding: str = "utf-8",
     skip_rows: int = 0,
+    skip_footer: int | None = None,
     partitions: bool | None = None,
     **options: Unpack[ReadOptions],
 ) -> Dataset:
@@ -45,26 +46,30 @@ def read_csv(
         delimiter: One or more characters. By default the one in a first line such as `sep=;`, or
             whichever of comma, semicolon, tab and bar fits the first rows.
         quote: The character around cells that hold a delimiter or line end. None makes quotes
-            plain text, as they are in many TSV files.
+            plain text, as they are in many TSV files. `"auto"` is `'"'`, except that a quoted cell
+            is an error if it joins lines that each look like a row.
         escape: A character, usually a backslash, that makes a following quote, delimiter, line
             end or escape plain.
-        decimal: The decimal mark. By default a point, or a comma where a file with semicolons
-            plainly has one.
-        thousands: The mark that groups digits, if numbers have one.
+        decimal: The decimal mark. By default a point, or a comma where the file plainly has one.
+        thousands: The mark that groups digits. By default the one that a column plainly has.
         encoding: Any that Python knows.
-        skip_rows: Lines to pass over at the top of each file, such as a title.
+        skip_rows: Lines to pass over at the top of each file. A plain title needs none.
+        skip_footer: Rows to leave out at the end of each file, such as totals or notes. By
+            default none, and a last row of totals is an error; 0 reads it as data.
         partitions: Whether to append a column for each `key=value` folder in the files' paths.
     """
     from feedline.formats.csv.layout import TableOptions
     from feedline.formats.csv.reader import Csv
 
     given_names = None if names is None else tuple(names)
+    mark = '"' if quote == "auto" else quote
     return file_dataset(
         files,
         options,
         Csv,
         extensions=CSV,
-        table=TableOptions(header, given_names, delimiter, skip_rows, quote, escape),
+        table=TableOptions(header, given_names, delimiter, skip_rows, mark, escape, skip_footer),
+        doubt_quotes=quote == "auto",
         encoding=encoding,
         columns=columns,
         dtype=dtype,

@@ -17,6 +17,7 @@ def read_jsonl(
     defaults: Any = None,
     encoding: str = "utf-8",
     partitions: bool | None = None,
+    table: str | bool | None = None,
     **options: Unpack[ReadOptions],
 ) -> Dataset:
     """Dict rows from JSON Lines files, or from files that hold one JSON array of objects.
@@ -33,17 +34,24 @@ def read_jsonl(
         defaults: What replaces missing values, also inside lists and objects: a dict like that of
             `dtype`, or one value for all the keys that it suits.
         encoding: The files' text encoding.
+        table: For a file that is one object: the key of its list of rows; True if it is a table
+            as pandas' `to_json` writes it, or a list for each column; False if it is one row. By
+            default, an object that may be a table is an error.
     """
     from feedline.formats.json.reader import JsonLines
+    from feedline.formats.json.table_reader import JsonTables
 
+    if not isinstance(table, str | bool | None):
+        raise TypeError(f"table must be a key, True or False, not {table!r}")
     return file_dataset(
         files,
         options,
-        JsonLines,
+        JsonLines if table in (None, False) else JsonTables,
         extensions=JSON,
         partitions=partitions,
         encoding=encoding,
         columns=columns,
         dtype=dtype,
         defaults=defaults,
+        table=table,
     )

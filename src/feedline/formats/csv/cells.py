@@ -31,6 +31,7 @@ from feedline.formats.base import Faults
 from feedline.formats.csv import dates
 from feedline.formats.csv.patterns import DECIMAL, FLOAT, INTEGER, MARKERS, among, matches, trimmed
 
+ANY_CURRENCY = r"[A-Z]{0,3}\p{Sc}"
 _PLAIN_DECIMALS: dict[str, Callable[..., Array | None]] = {
     "float32": _native.parse_float32,
     "float64": _native.parse_float64,
@@ -59,6 +60,7 @@ class CellType:
     markers: tuple[str, ...] = MARKERS
     decimal: str = "."
     thousands: str | None = None
+    currency: str | None = None  # a pattern for its sign; with one, (5) and 5- are negative
     default: bytes | None = None  # as an array of `dtype` stores it; for text, in UTF-8
 
     def with_default(self, value: Any) -> Self:
@@ -99,7 +101,7 @@ class CellType:
         if not plain or (values := self._cast(text)) is None:
             text = self._tidy(cells)
             if (values := self._cast(text)) is None:
-                text, bad_form = self._well_formed(text)
+                text, bad_form = self._well_formed(self._tidy(self._with_plain_signs(cells)))
                 values = self._cast(text)
         assert values is not None
         valid = validity(text) if text.null_count else None
@@ -132,6 +134,20 @@ class CellType:
             return numpy_view(text.cast(pa.from_numpy_dtype(self._parsed_type)), self._parsed_type)
         except pa.ArrowInvalid:
             return None
+
+    def _with_plain_signs(self, cells: pa.Array) -> pa.Array:
+        text = trimmed(cells)
+        text = _without(text, among(text, self.markers + self.na_values))
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        if self.currency:
+            sign, space = f"(?:{self.currency})", r"[ \x{a0}\x{202f}]*"
+            for pattern, plain in (
+                (rf"^([-+(]?){sign}{space}([-(]?[.,]?[0-9])", r"\1\2"),
+                (rf"([0-9]){space}{sign}(\)?)$", r"\1\2"),
+                (r"^\(([.,]?[0-9].*)\)$|^([.,]?[0-9].*)-$", r"-\1\2"),
+            ):
+                text = pc.replace_substring_regex(text, pattern, plain)
+        return text
 
     def _tidy(self, cells: pa.Array) -> pa.Array:
         text = trimmed(cells)

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from feedline import _native
@@ -45,8 +46,10 @@ class TableOptions:
     skip_rows: int = 0
     quote: str | None = '"'
     escape: str | None = None
+    skip_footer: int | None = None
 
     def __post_init__(self) -> None:
+        whole("skip_footer", self.skip_footer or 0, 0)
         whole("skip_rows", self.skip_rows, 0)
         if self.header not in (None, True, False) or type(self.header) is int:
             raise TypeError("header is True or False; use skip_rows= to pass over lines")
@@ -68,11 +71,17 @@ class TableOptions:
             )
 
     def framing(self, encoding: str | None) -> str:
+        """Building an index looks for a row of totals, unless `skip_footer` is given."""
+        return self.setting(encoding) + " no totals" * (self.skip_footer is None)
+
+    def setting(self, encoding: str | None) -> str:
+        """What a saved state must agree on."""
         # A first row that could be either is refused, so the default reads what header=True does.
         header = self.names if self.header is None and self.names else self.header is not False
         usual = (self.quote, self.escape) == ('"', None)
         quoting = "" if usual else f" quote {self.quote} escape {self.escape}"
-        return f"csv {encoding} {header} {self.delimiter or 'any'} {self.skip_rows}{quoting}"
+        skips = f"{self.skip_rows} and {self.skip_footer}" if self.skip_footer else self.skip_rows
+        return f"csv {encoding} {header} {self.delimiter or 'any'} {skips}{quoting}"
 
 
 class Rows:
@@ -99,6 +108,12 @@ class Rows:
             self._cells[row] = _native.split_record(text, self.dialect, self.widths[0]) or []
         return self._cells[row]
 
+    def filled(self, row: int) -> int:
+        """How many of a row's cells are not blank, however many the first row has."""
+        text = self.raw(row).decode(errors="replace")
+        cells = _native.split_record(text, self.dialect, _ROWS) or []
+        return sum(bool(cell.strip()) for cell in cells)
+
     def is_empty(self, position: int) -> bool:
         return not any(any(self.cells(row)[position : position + 1]) for row in range(len(self)))
 
@@ -122,6 +137,7 @@ class Head:
         self, path: str, data: bytes, offset: int, complete: bool, given: TableOptions
     ) -> None:
         self._path, self._complete, self._given = path, complete, given
+        self._whole = data, offset
         declared = _SEP_LINE.match(data, offset)
         self._delimiter = given.delimiter or (declared[2].decode() if declared else None)
         self._lines_before = max(given.skip_rows, bool(declared))
@@ -136,6 +152,43 @@ class Head:
 
     def table(self, options: Options) -> tuple[Table, int, int]:
         """The table, and the bytes and the lines before its first row of data."""
+        try:
+            return self._table(options)
+        except DataError:
+            given = self._given
+            if given.header or (given.header is None and not given.names):
+                for delimiter in self._delimiters():
+                    with suppress(DataError):
+                        if below := self._below_title(self._rows(delimiter), options):
+                            return below._table(options)
+            raise
+
+    def _below_title(self, rows: Rows, options: Options) -> "Head | None":
+        """The head from its header on, if the lines above that are plainly a title."""
+        if len(rows) < 3 or not rows.widths[0]:
+            return None
+        width = Counter(rows.widths[1:]).most_common(1)[0][0]
+        full = (r for r in range(len(rows) - 1) if rows.widths[r] == width)
+        if not (
+            top := next((r for r in full if rows.filled(r) > max(1, min(width, _ROWS) // 2)), 0)
+        ):
+            return None
+        gap = self._data[rows.ends[top - 1] : rows.starts[top]]
+        set_apart = len(_LINE_END.findall(gap)) > 1
+        if not set_apart and any(rows.filled(row) > 1 for row in range(top)):
+            return None
+        given = replace(self._given, skip_rows=self._line_of(rows, top) - 1)
+        below = Head(self._path, *self._whole, self._complete, given)
+        if not below.has_rows(2):
+            return None
+        table = below._best_rows(options)
+        if any(_NUMBER.fullmatch(cell.strip()) for cell in table.cells(0)):
+            return None
+        # Over text alone, the title could be the header of one column whose cells have commas.
+        above_numbers = any(map(table.is_numeric, range(table.widths[0])))
+        return below if table.widths[0] == width and (above_numbers or set_apart) else None
+
+    def _table(self, options: Options) -> tuple[Table, int, int]:
         rows, names, offset = self._best_rows(options), tuple[str | None, ...](), 0
         if rows:
             names, has_header = self._names(rows, options)
@@ -178,12 +231,14 @@ class Head:
                 return False
         return bool(starts)
 
-    def _best_rows(self, options: Options) -> Rows:
-        """The rows in the dialect that cuts most of them like the first."""
+    def _delimiters(self) -> list[str]:
         marks = self._given.quote, self._given.escape
         present = [d for d in DELIMITERS if d.encode() in self._data and d not in marks]
-        delimiters = [self._delimiter] if self._delimiter else present or [","]
-        tables = [self._rows(d, self._is_spaced(d, options)) for d in delimiters]
+        return [self._delimiter] if self._delimiter else present or [","]
+
+    def _best_rows(self, options: Options) -> Rows:
+        """The rows in the dialect that cuts most of them like the first."""
+        tables = [self._rows(d, self._is_spaced(d, options)) for d in self._delimiters()]
         if not all(tables):  # Nothing but blank rows.
             return next(rows for rows in tables if not rows)
         if b"\0" in (first := tables[0].raw(0)) or not is_utf8(first):

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,7 @@ from feedline.data.columns import BYTES, TEXT, Index, Strings, offsets_of, type_
 from feedline.data.cursor import Json
 from feedline.data.lists import concat
 from feedline.data.structure import Nest
-from feedline.errors import DataError, excerpt, warn
+from feedline.errors import DataError, excerpt
 from feedline.formats.base import Chunk, Faults, Layout, Position, Projection
 from feedline.formats.csv.arguments import (
     by_column,
@@ -25,11 +25,12 @@ from feedline.formats.csv.arguments import (
     named_defaults,
     with_defaults,
 )
-from feedline.formats.csv.cells import CellType, cell_dtype
+from feedline.formats.csv.cells import ANY_CURRENCY, CellType, cell_dtype
+from feedline.formats.csv.footer import ends_with_label, is_total, without_last
 from feedline.formats.csv.inference import Sample
 from feedline.formats.csv.kernel import Decoded, Decoder, Output, column_of, stack_of
 from feedline.formats.csv.layout import QUOTE_REMEDY, Head, Table, TableOptions
-from feedline.formats.csv.patterns import FLOAT, MARKERS
+from feedline.formats.csv.quoting import joined_rows, quoted_positions
 from feedline.formats.scanned import Frames, Scanned
 from feedline.plan.digest import summary
 from feedline.storage.store import File
@@ -38,6 +39,7 @@ _DAMAGE = {
     Damage.UNCLOSED_QUOTE: "a quote opens here and never closes",
     Damage.STRAY_QUOTE: "a quote opens here, and text follows the quote that closes it",
 }
+_MARKED = re.compile(r"has .\W*[0-9]+[,. '][0-9]{3}|has .\W*[0-9]+,[0-9]")  # the fault of 1,234
 _HEAD_BYTES = 16 << 10  # read at first to find the delimiter and the header
 _BLANK = CellType(BYTES)  # for the columns that have no name
 
@@ -58,6 +60,7 @@ class Csv(Scanned):
         self,
         files: tuple[File, ...],
         table: TableOptions,
+        doubt_quotes: bool,
         encoding: str,
         columns: Sequence[str | int] | None,
         dtype: Any,
@@ -70,7 +73,8 @@ class Csv(Scanned):
         self._given, self._all_columns = table, columns is None
         self._known_positions: dict[Table, Index] = {}
         self._plans: dict[tuple[bool, int], _Plan] = {}
-        self._warned = False  # of merged rows
+        self._doubt_quotes = doubt_quotes
+        self._without_total: set[File] = set()  # despite a label in their last row
 
         tables = ((file, self.layout(file, current_options()).details) for file in files)
         file, first = next(((f, t) for f, t in tables if t.names), (files[0], None))
@@ -86,6 +90,7 @@ class Csv(Scanned):
                 na_values=markers(missing.get(name, ())),
                 decimal=decimal or ".",
                 thousands=thousands,
+                currency=ANY_CURRENCY if name in dtypes else None,
             )
             for name in self.columns
         }
@@ -96,7 +101,7 @@ class Csv(Scanned):
 
     def settings(self) -> dict[str, Json]:
         types = {name: type_name(kind.dtype) for name, kind in self.types.items()}
-        return {"layout": self.framing(), "columns": summary(types)}
+        return {"layout": self._given.setting(self.encoding), "columns": summary(types)}
 
     def framing(self) -> str:
         return self._given.framing(self.encoding)
@@ -127,6 +132,43 @@ class Csv(Scanned):
                 raise DataError(reason, file.path, 1)
             size = min(4 * size, largest)
 
+    def chunks(
+        self,
+        file: File,
+        options: Options,
+        recover: bool = False,
+        start: Position | None = None,
+        stop: int | None = None,
+    ) -> Iterator[Chunk]:
+        chunks, footer = (
+            super().chunks(file, options, recover, start, stop),
+            self._given.skip_footer,
+        )
+        if stop is not None or footer == 0:  # A stop is the start of a row of data.
+            return chunks
+        if footer:
+            return without_last(footer, chunks, recover)
+        return self._refusing_total(chunks, options)
+
+    def _refusing_total(self, chunks: Iterator[Chunk], options: Options) -> Iterator[Chunk]:
+        """Reads ahead only past a chunk whose last row has a label such as Total."""
+        for chunk in chunks:
+            while ends_with_label(chunk) and chunk.file not in self._without_total:
+                if (following := next(chunks, None)) is None:
+                    if is_total(chunk, super().chunks(chunk.file, options, True)):
+                        row = len(chunk) - 1
+                        reason = (
+                            f"the last row, {excerpt(chunk.record(row).decode(errors='replace'))}, "
+                            "has the sum of a column; pass skip_footer=1 to leave it out, or "
+                            "skip_footer=0 to read it as data"
+                        )
+                        raise self.errors(chunk, {row: reason})[0]
+                    self._without_total.add(chunk.file)
+                else:
+                    yield chunk
+                    chunk = following
+            yield chunk
+
     def decode(self, chunk: Chunk) -> tuple[Nest, Faults]:
         positions = self._positions(chunk)
         unnamed = positions[len(self.columns) :]
@@ -136,9 +178,10 @@ class Csv(Scanned):
             decoded = _run(plan.decoder, chunk, np.concatenate([positions[plan.numbers], unnamed]))
             if decoded.exact:
                 break
-        if len(decoded.merged) and not self._warned:
-            self._warn_of_merged_rows(chunk, decoded.merged, positions)
-        return dict(zip(plan.keys, decoded.columns)), self._faults(chunk, plan, decoded)
+        faults = self._faults(chunk, plan, decoded)
+        if len(decoded.merged) and self._doubt_quotes:
+            faults |= self._merged_rows(chunk, decoded.merged, positions)
+        return dict(zip(plan.keys, decoded.columns)), faults
 
     def _plan(self, stacking: bool, unnamed: int) -> _Plan:
         if (stacking, unnamed) not in self._plans:
@@ -190,15 +233,22 @@ class Csv(Scanned):
 
     def _faults(self, chunk: Chunk, plan: _Plan, decoded: Decoded) -> Faults:
         dialect, names = chunk.layout.details
-        faults = {
-            row: f"expected {len(names)} fields and found {count}; quote cells that hold "
-            f"{dialect.delimiter!r}, or pass on_error='skip' to leave such rows out"
-            for row, count in decoded.uneven.items()
-        }
+        faults = {}
+        for row, count in decoded.uneven.items():
+            remedy = f"quote cells that hold {dialect.delimiter!r}"
+            if dialect.quote and b"\n" in chunk.record(row):
+                remedy = "pass quote=None if quotes are plain text"
+            elif count < len(names):
+                remedy = "if it is a note below the table, pass skip_footer= with the rows to drop"
+            faults[row] = (
+                f"expected {len(names)} fields and found {count}; {remedy}, or pass "
+                "on_error='skip' to leave such rows out"
+            )
         for row, (column, reason) in decoded.faults.items():
             name = plan.names[column]
             if self.types[name].dtype != TEXT:
-                reason += f"; pass na_values=, or another dtype= for {name!r}"
+                marks = "thousands= or decimal=, " * bool(_MARKED.match(reason))
+                reason += f"; pass {marks}na_values=, or another dtype= for {name!r}"
             faults.setdefault(row, f"column {excerpt(name)} {reason}")
         if len(decoded.columns) > len(plan.keys):
             blanks: Any = decoded.columns[-1]
@@ -207,36 +257,17 @@ class Csv(Scanned):
             faults = dict.fromkeys(np.unique(cells // blanks.shape[0]).tolist(), reason) | faults
         return faults
 
-    def _warn_of_merged_rows(self, chunk: Chunk, rows: Index, positions: Index) -> None:
+    def _merged_rows(self, chunk: Chunk, rows: Index, positions: Index) -> Faults:
         """In a file whose quotes are plain text, two of them can enclose whole rows."""
-        dialect, names = chunk.layout.details
         kinds = zip(positions.tolist(), self.types.values())
-        numeric = [(position, kind) for position, kind in kinds if kind.dtype.kind in "iuf"]
-
-        def is_row(line: str) -> bool:
-            cells = [cell.strip() for cell in line.split(dialect.delimiter)]
-            if len(cells) != len(names) or dialect.quote in cells:
-                return False
-            return all(
-                re.fullmatch(FLOAT, cells[i].replace(",", ""))
-                or cells[i] in MARKERS + kind.na_values
-                for i, kind in numeric
-            )
-
-        for row in rows[:100].tolist() if len(names) > 1 else ():
-            text = chunk.record(row).decode(errors="replace")
-            # Two lines may look so by chance, where commas delimit or other quotes are in order.
-            doubtful = dialect.delimiter in ",;" or text.count(dialect.quote or '"') > 2
-            if len(lines := text.split("\n")) > 1 + doubtful and all(map(is_row, lines)):
-                self._warned = True
-                reason = (
-                    f"a quoted cell joins {len(lines)} lines that each look like a row, from "
-                    f"{excerpt(lines[0])} on; if quotes are plain text in the file, pass quote=None"
-                )
-                # A chunk that knows no line may have been joined from several files.
-                placed = chunk.position.line is not None
-                warn(str(self.errors(chunk, {row: reason})[0]) if placed else reason)
-                break
+        numeric = {position: kind for position, kind in kinds if kind.dtype.kind in "iuf"}
+        return {
+            row: f"a quoted cell joins {len(lines)} lines that each look like a row, from "
+            f"{excerpt(lines[0])} on; pass quote=None if quotes are plain text, or quote='\"' if "
+            "this is one cell"
+            for row in rows.tolist()
+            if (lines := joined_rows(chunk, row, numeric))
+        }
 
     def _infer(
         self,
@@ -246,26 +277,33 @@ class Csv(Scanned):
         defaults: Any,
         first: Table,
     ) -> None:
-        # Semicolons are how spreadsheets save tables in countries that write 1,5.
-        find_mark = decimal is None and first.dialect.delimiter == ";"
+        semicolons = first.dialect.delimiter == ";"
         wanted = {
             name: kind
             for name, kind in self.types.items()
-            if name not in typed or (find_mark and kind.dtype.kind == "f")
+            if name not in typed or (decimal is None and kind.dtype.kind == "f")
         }
-        if not wanted:
+        if not wanted or (not semicolons and wanted.keys() <= typed.keys()):
             return
-        sample = self._sample_text(files, wanted)
-        if find_mark and sample.shows_decimal_comma():
-            decimal = ","
-            self.types |= {name: replace(kind, decimal=",") for name, kind in wanted.items()}
-        self.types |= sample.infer(decimal, typed, defaults)
+        chunks, quoted = self.sample(files), set[str]()
+        for chunk in [chunk for chunk in chunks if len(chunk)][:1]:
+            marked, positions = quoted_positions(chunk), self._positions(chunk).tolist()
+            quoted = {name for name, at in zip(self.columns, positions) if at in marked}
+        sample = self._sample_text(chunks, wanted)
+        if decimal is None:
+            # A mark that groups digits is not the decimal one.
+            thousands = next(iter(wanted.values())).thousands
+            found = sample.decimal_mark(semicolons, quoted)
+            decimal = None if found == thousands else found
+            if decimal == ",":
+                self.types |= {name: replace(kind, decimal=",") for name, kind in wanted.items()}
+        self.types |= sample.infer(decimal, typed, quoted, defaults)
 
-    def _sample_text(self, files: tuple[File, ...], wanted: dict[str, CellType]) -> Sample:
+    def _sample_text(self, chunks: list[Chunk], wanted: dict[str, CellType]) -> Sample:
         as_bytes = [CellType(BYTES, na_values=kind.na_values) for kind in wanted.values()]
         decoder, numbers = Decoder([Output(BYTES, as_bytes, True)]), self._numbers([*wanted])
         parts: list[Any] = [Strings.from_objects([], text=False).reshape(0, (len(wanted),))]
-        chunks, kept = self.sample(files), []
+        kept = []
         for chunk in chunks:
             decoded = _run(decoder, chunk, self._positions(chunk)[numbers])
             kept.append(np.delete(np.arange(len(chunk)), list(decoded.uneven)))

@@ -18,10 +18,12 @@ from feedline.formats.base import Chunk, Faults, Format, Layout, Position, Proje
 from feedline.formats.json.faults import explain
 from feedline.formats.json.inference import Seen, gapped_integers, prefer, record_type, survey
 from feedline.formats.json.schema import ANY, Fault, Schema
+from feedline.formats.json.tables import why_a_table
 from feedline.formats.lines import newline_of
 from feedline.formats.missing import Gaps
 from feedline.formats.scanned import Frames, Scanned
 from feedline.plan.digest import summary
+from feedline.storage.names import extension
 from feedline.storage.store import File
 
 # A layout's details are one of these or, for JSON Lines, the line end.
@@ -41,11 +43,14 @@ class JsonLines(Scanned):
         columns: Sequence[str] | None,
         dtype: Any,
         defaults: Any,
+        table: bool | None = None,
     ) -> None:
         super().__init__(encoding)
         limits, names = current_options(), None if columns is None else name_list(columns)
         self._max_nesting = limits.max_nesting
         sample = self.sample(files)
+        if table is None:
+            self._refuse_table(sample, len(files) == 1)
         self._spans_lines = any(chunk.layout.details in (_ARRAY, _INDENTED) for chunk in sample)
         data, starts, ends = _joined(sample)
 
@@ -66,6 +71,16 @@ class JsonLines(Scanned):
             chosen = Gaps.of(self._schema.parse(data, starts[:0], ends[:0])[0], defaults).defaults
         self._gaps = Gaps(chosen, gapped_integers(seen, self._types) - set(chosen))
         self._settings = {"columns": summary(dict.fromkeys(self._types, ""))}
+
+    def _refuse_table(self, sample: list[Chunk], only_file: bool) -> None:
+        """Raises if the first file is a single object that may be a whole table."""
+        chunks = [chunk for chunk in sample if len(chunk)]
+        if not chunks or (first := chunks[0]).layout.details == _ARRAY:
+            return
+        if sum(len(chunk) for chunk in chunks if chunk.file == first.file) == 1:
+            alone = only_file and extension(first.file.path) == "json"
+            if reason := why_a_table(first.record(0), alone):
+                raise DataError(reason, first.file.path)
 
     def _absent(self, key: str, sample: list[Chunk], file: File) -> DataError:
         """The error for a key that the sample lacks, perhaps because its rows are not JSON."""

@@ -1,0 +1,92 @@
+"""Tables that were saved as one JSON object: under a key, or by column or by row label."""
+
+import json
+from typing import Any
+
+from feedline.errors import excerpt
+
+_USUAL_KEYS = ("data", "rows", "records", "items", "results")
+Row = dict[str, Any]
+
+
+def why_a_table(record: bytes, alone: bool) -> str | None:
+    """The error for a file's only object, if that may be a table. Unless it is `alone`, among
+    other files or in a file named as JSON Lines, only the plainest tables count."""
+    try:
+        value = json.loads(record)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(value, dict):
+        return None
+    keys = _keys_of_rows(value)
+    usual = [key for key in keys if key in _USUAL_KEYS]
+    if usual or (alone and keys):
+        key = (usual or keys)[0]
+        shape, remedy = f"has a list of objects under {excerpt(key)}", f"table={key!r}"
+    elif _is_split(value) or _is_grid(value, alone) or (alone and _is_lists(value)):
+        shape, remedy = "looks like a table", "table=True"
+    else:
+        return None
+    return (
+        f"the file is one object, which {shape}; pass {remedy} to read the table's rows, or "
+        "table=False to read the object as one row"
+    )
+
+
+def rows_of(value: Any, table: str | bool) -> list[Any]:
+    """The rows under the key `table`, or with True those of the one table that `value` is."""
+    if isinstance(table, str):
+        if not isinstance(value, dict) or table not in value:
+            found = f"the keys {excerpt(list(value))}" if isinstance(value, dict) else "no keys"
+            raise ValueError(f"table names {table!r}, but the object has {found}")
+        value = value[table]
+    if isinstance(value, list):
+        return value
+    if isinstance(value, dict):
+        if _is_split(value):
+            return [dict(zip(value["columns"], row)) for row in value["data"]]
+        if len(keys := _keys_of_rows(value)) == 1:
+            return list(value[keys[0]])
+        if _is_grid(value, True):
+            if _are_numbers(value) and not _are_numbers(next(iter(value.values()))):
+                return list(value.values())
+            labels = next(iter(value.values()))
+            return [{name: column[label] for name, column in value.items()} for label in labels]
+        if _is_lists(value):
+            return [dict(zip(value, row)) for row in zip(*value.values())]
+    raise ValueError("the object is not one table; pass table= with the key of its rows")
+
+
+def _keys_of_rows(value: Row) -> list[str]:
+    lists = {key: part for key, part in value.items() if isinstance(part, list) and part}
+    return [key for key, part in lists.items() if all(isinstance(row, dict) for row in part)]
+
+
+def _is_split(value: Row) -> bool:
+    """pandas' `orient="split"`."""
+    names, rows = value.get("columns"), value.get("data")
+    if not (isinstance(names, list) and isinstance(rows, list)):
+        return False
+    return all(isinstance(name, str | int) for name in names) and all(
+        isinstance(row, list) and len(row) == len(names) for row in rows
+    )
+
+
+def _is_grid(value: Row, any_labels: bool) -> bool:
+    """pandas' `orient="columns"` and `orient="index"`: objects that all have the same keys."""
+    parts = list(value.values())
+    if not parts or not all(
+        isinstance(p, dict) and p and p.keys() == parts[0].keys() for p in parts
+    ):
+        return False
+    return _are_numbers(value) or _are_numbers(parts[0]) or (any_labels and len(parts) > 1)
+
+
+def _is_lists(value: Row) -> bool:
+    """A list for each column."""
+    lengths = {len(part) if isinstance(part, list) else 0 for part in value.values()}
+    return len(value) > 1 and len(lengths) == 1 and min(lengths) > 1
+
+
+def _are_numbers(labels: Row) -> bool:
+    return all(map(str.isdigit, labels))
