@@ -70,6 +70,7 @@ ADVICE = [
     ("v\n?\n?\n2.5\n", {}, "na_values=['?']", {"na_values": ["?"]}, {"v": 2.5}),
     ("v\n" + "1\n" * 60 + "a\nb\nc\n", {}, "dtype={'v': str}", {"dtype": str}, {"v": "c"}),
     ("a,b\n1,2\n3,4\nA note\n", {}, "skip_footer=", {"skip_footer": 1}, {"a": 3, "b": 4}),
+    ("v\nkg\n1\n2\n", {}, "names= and skip_rows=", {"names": ["v"], "skip_rows": 2}, {"v": 2}),
     (LATE + '"1,234"\n', {}, "thousands=", {"thousands": ","}, {"v": 1234}),
     ("v\n1.5\n", {"decimal": ","}, "decimal='.'", {"decimal": "."}, {"v": 1.5}),
     ('v\n1.5\n"2,5"\n', {}, "pass dtype={'v': str}", {"dtype": {"v": str}}, {"v": "2,5"}),

@@ -31,6 +31,7 @@ def tabbed(cells):
         (["1'234", "7"], [1234, 7]),
         (["\N{MINUS SIGN}5", "7"], [-5, 7]),
         (["$1,200.50", "-$3", "($4.00)"], [1200.5, -3.0, -4.0]),
+        (["(0.25)", "1.5-", "7"], [-0.25, -1.5, 7.0]),
         (["$1,200", "$3"], [1200, 3]),
         (["12,50 €", "7\xa0€"], [12.5, 7.0]),
     ],
@@ -132,7 +133,8 @@ RECORDS = FRAME.to_dict("records")
 def test_a_table_in_one_json_object(save, text, table):
     with pytest.raises(fl.DataError, match=f"table={table!r} .*table=False"):
         fl.read_jsonl(path := save(text, "a.json"))
-    assert everywhere(rows := fl.read_jsonl(path, table=table)) == RECORDS
+    rows = fl.read_jsonl(path, table=table)
+    assert everywhere(rows) == RECORDS
     assert list(fl.read_jsonl(path, table=False, dtype="json")) == [json.loads(text)]
     check_resume(lambda: rows)
     shares = [elements(rows.select("a").distribute(rank, 3)) for rank in range(3)]

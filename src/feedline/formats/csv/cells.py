@@ -60,7 +60,8 @@ class CellType:
     markers: tuple[str, ...] = MARKERS
     decimal: str = "."
     thousands: str | None = None
-    currency: str | None = None  # a pattern for its sign; with one, (5) and 5- are negative
+    # For sums as accounts write them, where (5) and 5- are negative: a pattern for the sign, or "".
+    currency: str | None = None
     default: bytes | None = None  # as an array of `dtype` stores it; for text, in UTF-8
 
     def with_default(self, value: Any) -> Self:
@@ -139,7 +140,7 @@ class CellType:
         text = trimmed(cells)
         text = _without(text, among(text, self.markers + self.na_values))
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        if self.currency:
+        if self.currency is not None:
             sign, space = f"(?:{self.currency})", r"[ \x{a0}\x{202f}]*"
             for pattern, plain in (
                 (rf"^([-+(]?){sign}{space}([-(]?[.,]?[0-9])", r"\1\2"),

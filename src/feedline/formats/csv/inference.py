@@ -233,9 +233,11 @@ class _Column:
         base = replace(base, thousands=mark or None)
         if not (odd := self._odd(base)).any():
             return base
-        priced = replace(base, currency=re.escape(signs[0])) if len(signs) == 1 else None
-        if priced and not self._odd(priced).any():
-            return priced
+        # Without a currency or a fraction, (1) may be a label and 5- a grade.
+        if len(signs) == 1 or (not signs and self._like(".*[.,].*")[odd].any()):
+            priced = replace(base, currency=re.escape("".join(signs)))
+            if not self._odd(priced).any():
+                return priced
         if self._odd(replace(base, currency=ANY_CURRENCY)).any():
             return None
         question = "among sums in another currency" if signs else "which may be a negative number"
@@ -262,4 +264,6 @@ class _Column:
         if (few_kinds or 20 * odd.sum() <= len(odd)) and not (self._like(_CODE) & ~odd).any():
             listed = [text_at(words, i) for i in range(min(len(words), 10))]
             remedy = f"na_values={excerpt(listed, 400)} if that means missing"
+            if self._rows[odd][-1] == 0:
+                remedy = f"names= and skip_rows= if this row holds units, {remedy}"
             raise self._refuse(odd, "among its numbers", remedy)
