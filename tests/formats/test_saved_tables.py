@@ -49,6 +49,7 @@ def test_marks_with_one_meaning_are_read(save, cells, numbers):
         ["1,5,7", "2,3", "4"],
         ["+47 123 456", "+47 654 321"],
         ["12%", "7%"],
+        ["1", "Once upon a time", "7"],
     ],
 )
 def test_other_digits_stay_text(save, cells):

@@ -25,6 +25,7 @@ _DIGITS = rf"[.,]?[0-9][0-9.,{_SPACES}]*"
 _AMOUNT = rf"[-+(\x{{2212}}]?({ANY_CURRENCY}[{_SPACES}]*)?[-(]?{_DIGITS}({ANY_CURRENCY})?[-)]?"
 _GAP = r"[-?.*_/\x{2013}\x{2014}]+"  # what people type where they have no value
 _TRIPLES = r"[0-9]{{3}}([{mark}][0-9]{{3}}){{2,}}"  # such as 123 456 789
+_PROSE = r"(?s).*\pL\s+\pL+\s+\pL+\s+\pL.*"  # four words in a row
 _LABELS = r"(0|[1-9][0-9]*)(,[1-9][0-9]*)?"
 _LABEL = r"[0-9]+[A-Za-z]{4,}"  # such as 2012test, which is neither a slip nor a mark for a gap
 
@@ -258,6 +259,8 @@ class _Column:
     def _refuse_words(self, odd: Array) -> None:
         """Raises where a few `odd` cells would make text of a column of numbers."""
         if odd.all() or 1 < self._like(_LABEL).sum() == odd.sum():
+            return
+        if 4 * (odd & self._like(_PROSE)).sum() > len(odd):
             return
         words = Strings.of(self._text).take(np.flatnonzero(odd)).flat.unique()
         few_kinds = len(words) <= 2 and (2 * odd.sum() < len(odd) or matches(words, _GAP).all())
