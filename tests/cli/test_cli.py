@@ -54,7 +54,7 @@ def test_head_shows_text_as_text(run, save):
         ("1,2\n3,4\n", "pass --no-header to read it as data, or --header if"),
         ("a,b\n1,2\n\x1b\n", "line 3: expected 2 fields"),
         (b"a\n\xe9\n", "--encoding"),
-        ("T\na,b\n1,2\n", "--skip-rows 1"),
+        ("T\na,b\nx,y\n", "--skip-rows 1"),
         (None, "no file matches"),
     ],
 )
@@ -105,8 +105,8 @@ def test_formats_and_compressions_are_recognised(run, save, tmp_path):
 def test_conll_u(run, save):
     lines = "".join(f"{n}\t{word}" + "\t_" * 8 + "\n" for n, word in [("1-2", "du"), (1, "de")])
     path = save(lines, "a.conllu")
-    assert rows_of(run, path)[0]["form"] == ["du", "de"]
-    assert rows_of(run, path, "--words-only", "--columns", ",w,,,,,,,,") == [{"w": ["de"]}]
+    assert rows_of(run, path, "--no-words-only")[0]["form"] == ["du", "de"]
+    assert rows_of(run, path, "--columns", ",w,,,,,,,,") == [{"w": ["de"]}]
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,8 @@ class Reading:
     thousands: Annotated[str | None, _flag("The mark that groups digits.")] = None
     encoding: Annotated[str | None, _flag("The text encoding, if not UTF-8.")] = None
     skip_rows: Annotated[int | None, _flag("Title lines to pass over in each file.")] = None
+    skip_footer: Annotated[int | None, _flag("Rows to leave out at the end of each file.")] = None
+    table: Annotated[str | None, _flag("The key of a JSON table's rows, or true or false.")] = None
     partitions: Annotated[bool | None, _flag("Append the columns in key=value folders.")] = None
     words_only: Annotated[bool | None, _flag("Leave out CoNLL-U's ranges and empty nodes.")] = None
     cycle_length: Annotated[int | None, _flag("Files to take rows from in turn.")] = None
@@ -132,12 +134,13 @@ class Reading:
         first = first_file(files)
         kind = self.format or kind_of(first)
         reader = _READERS[kind]
-        given = vars(self) | {
+        given: dict[str, Any] = vars(self) | {
             "names": self.names and self.names.split(","),
             "columns": self.columns and self.columns.split(","),
             "dtype": _by_column(self.dtype, str),
             "defaults": _by_column(self.defaults, _number_or_text),
             "delimiter": self.delimiter and self.delimiter.replace("\\t", "\t"),
+            "table": {"true": True, "false": False}.get(str(self.table).lower(), self.table),
             "on_error": "skip" if self.skip_errors else None,
             "format": None,
             "skip_errors": None,

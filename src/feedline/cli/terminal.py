@@ -15,6 +15,8 @@ from feedline.errors import DataError, printable
 _PHRASES = {
     "on_error='skip'": "--skip-errors",
     r"escape='\\'": r"--escape '\'",  # A shell takes the backslash as it stands.
+    "table=True": "--table true",
+    "table=False": "--table false",
     "fl.read_tfrecord": "--format tfrecord",
     "fl.read_webdataset": "--format webdataset",
     "fl.read_image_folder or fl.read_files": "--format images",
@@ -22,8 +24,10 @@ _PHRASES = {
 }
 _STRING = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\""
 _ARGUMENT = re.compile(
-    r"(?<= )(columns|decimal|defaults|delimiter|dtype|encoding|escape|header|max_length|na_values"
-    r"|names|nested|overwrite|partitions|quote|skip_rows|thousands|words_only)="
+    r"(?<= )(columns|decimal|defaults|delimiter|dtype|encoding|escape|escape_formulas|header"
+    r"|max_length|na_values"
+    r"|names|nested|overwrite|partitions|quote|skip_footer|skip_rows|table"
+    r"|thousands|words_only)="
     rf"(?:(True|False|None)|\{{({_STRING}): ({_STRING}|[\w.]+)\}}|)"
 )
 

@@ -22,13 +22,14 @@ def read_conll(
     columns: Sequence[str | None] = ("tokens", "tags"),
     *,
     encoding: str = "utf-8",
-    words_only: bool = False,
+    words_only: bool | None = None,
     **options: Unpack[ReadOptions],
 ) -> Dataset:
     """Sentences from files with a token on each line and a blank line after each sentence.
 
     Each element is a dict with an array of text for each of `columns`; None leaves a column out.
-    `words_only` leaves out CoNLL-U's multiword ranges (`1-2`) and empty nodes (`1.1`).
+    `words_only` leaves out CoNLL-U's multiword ranges (`1-2`) and empty nodes (`1.1`). By default
+    that is done in files whose lines start with CoNLL-U's IDs.
     """
     from feedline.formats.conll import Conll
 
@@ -39,5 +40,5 @@ def read_conll(
         extensions=CONLL,
         columns=columns,
         encoding=encoding,
-        words_only=bool(words_only),
+        words_only=None if words_only is None else bool(words_only),
     )
