@@ -136,11 +136,13 @@ STEPS = {
     "cache": lambda ds, _: ds.cache(),
     "concatenate": lambda ds, _: ds.concatenate(ds.take(4)).concatenate(ds.skip(30)),
     "nested concatenate": lambda ds, _: fl.range(3).concatenate(ds.concatenate(fl.range(5))),
-    "split": lambda ds, draw: ds.split([0.7, 0.3], draw.randint(0, 1))[0],
+    "split": lambda ds, draw: ds.split([0.7, 0.3], draw.randint(0, 1), strict=False)[0],
     "sample": lambda ds, draw: fl.sample_from_datasets(
         [ds, fl.range(900, 920)], [3, 1], draw.randint(0, 9), draw.random() < 0.3
     ),
-    "zip": lambda ds, _: fl.zip(ds, fl.range(60).shuffle(5, 1)).map(lambda n, m: n + m % 2),
+    "zip": lambda ds, _: fl.zip(ds, fl.range(60).shuffle(5, 1), aligned=False).map(
+        lambda n, m: n + m % 2
+    ),
 }
 # These may stand between a source and distribute.
 SHARED_STEPS = ["shuffle", "fixed shuffle", "global shuffle", "seeded", "repeat", "prefetch"]

@@ -79,17 +79,6 @@ def test_a_split_does_not_follow_patterns_in_the_file(period):
         assert stats.chisquare(np.bincount(held_out % period, minlength=period)).pvalue > 1e-4
 
 
-def test_take_and_skip_after_a_shuffle_warn():
-    shuffled, fixed = (
-        fl.range(50).shuffle(50),
-        fl.range(50).shuffle(50, reshuffle_each_iteration=False),
-    )
-    _ = shuffled.take(40), shuffled.skip(7), fixed.take(40), fixed.skip(40)
-    with pytest.warns(fl.FeedlineWarning, match="leak.*split") as caught:
-        _ = shuffled.skip(40)
-    assert caught[0].filename == __file__
-
-
 def test_seeds_follow_the_row_and_the_epoch(save):
     def seeds(dataset, method="map", epoch=0, seed=5):
         return everywhere(getattr(dataset, method)(lambda x, seed: (x, seed), seed=seed), epoch)
@@ -120,9 +109,9 @@ def test_a_part_can_be_split_again():
 
 
 @pytest.mark.parametrize("group", [lambda ds: ds.batch(10), lambda ds: ds.window(5).map(sum)])
-def test_splitting_groups_that_each_epoch_makes_anew_warns(group):
+def test_splitting_groups_that_each_epoch_makes_anew_is_refused(group):
     rows = fl.range(100)
-    with pytest.warns(fl.FeedlineWarning, match="split first"):
+    with pytest.raises(ValueError, match="split first"):
         _ = group(rows.shuffle()).split([0.5, 0.5])
     for safe in group(rows).shuffle(), rows.shuffle().batch(10).unbatch():
         part = safe.split([0.5, 0.5])[0]

@@ -17,21 +17,46 @@ def held_out(rows, **given):
 
 
 @pytest.mark.parametrize("pattern", ["logs", "logs/", "logs/**/*.csv", "logs/*/*/p.csv"])
-def test_a_split_that_more_folders_would_change_warns_and_the_remedies_work(tmp_path, pattern):
+def test_rows_keep_their_part_as_a_folder_grows(tmp_path, pattern):
     add_day(tmp_path / "logs/2025/11", 0)
     add_day(tmp_path / "logs/2025/12", 200)
     files = f"{tmp_path}/{pattern}"
-    with pytest.warns(fl.FeedlineWarning, match="root=") as caught:
-        held_out(fl.read_csv(files))
-    root = str(caught[0].message).split("root='")[1].split("'")[0]
-    before = held_out(fl.read_csv(files, root=root)), held_out(fl.read_csv(files), by="id")
+    before = held_out(fl.read_csv(files)), held_out(fl.read_csv(files), by="id")
+    loaded = fl.Loader(fl.read_csv(files).split([0.8, 0.2])[1].shuffle().batch(8), remainder="keep")
+    assert {n for batch in loaded for n in batch["id"]} == before[0]
     add_day(tmp_path / "logs/2026/01", 400)
-    assert before == (
-        held_out(fl.read_csv(files, root=root)),
-        held_out(fl.read_csv(files), by="id"),
-    )
-    assert before[0] == held_out(fl.read_csv(files))  # The common folder is now the named one.
+    assert before == (held_out(fl.read_csv(files)), held_out(fl.read_csv(files), by="id"))
+    assert before[0] == held_out(fl.read_csv(files, root=tmp_path / "logs"))
     assert 60 < len(before[0]) < 100 and 60 < len(before[1]) < 100
+
+
+def test_a_state_never_resumes_in_other_parts(tmp_path):
+    add_day(tmp_path / "logs/2025", 0)
+    rows, narrow = (fl.read_csv(tmp_path / "logs", root=r) for r in (None, tmp_path / "logs/2025"))
+    state = rows.split([0.8, 0.2], strict=False)[0].iterator().state_dict()
+    with pytest.raises(ValueError, match="subfolders"):
+        rows.split([0.8, 0.2])[0].iterator().load_state_dict(state)
+    narrow.split([0.8, 0.2])[0].iterator().load_state_dict(state)
+    assert held_out(narrow) == held_out(rows, strict=False) != held_out(rows)
+
+
+@pytest.mark.parametrize("read", [fl.read_csv, fl.read_files])
+def test_a_list_that_spans_folders_needs_a_root(tmp_path, read):
+    days = [tmp_path / day for day in ("01/30", "01/31", "02/01")]
+    for number, day in enumerate(days):
+        add_day(day, 200 * number)
+    with pytest.raises(ValueError, match=r"root= \(today it is '.*/01/'\)"):
+        read(days[:2]).split([0.8, 0.2])
+    assert sum(part.count() for part in read(days[:2], root=tmp_path).split([0.8, 0.2])) in (2, 400)
+    before, after = (held_out(fl.read_csv(some, root=tmp_path)) for some in (days[:2], days))
+    assert before == after
+
+
+def test_a_list_within_one_folder_grows_freely(tmp_path):
+    paths = [tmp_path / f"{first}.csv" for first in (0, 200, 400)]
+    for path in paths:
+        fl.range(int(path.stem), int(path.stem) + 200).map(lambda n: {"id": n}).write_csv(path)
+    assert held_out(fl.read_csv(paths[:2])) == held_out(fl.read_csv(paths[::-1]))
 
 
 def test_a_root_must_hold_the_files(save, tmp_path):
@@ -43,9 +68,9 @@ def test_listed_files_split_by_path_stay_in_their_parts(save, tmp_path):
     for number in range(40):
         save("x\n", f"{number:02}b.txt")
     pattern = tmp_path / "*.txt"
-    with pytest.warns(fl.FeedlineWarning, match="by="):
+    with pytest.raises(ValueError, match="by="):
         fl.list_files(pattern).map(len).split([0.5, 0.5])[0].cardinality()
-    with pytest.warns(fl.FeedlineWarning, match="by="):
+    with pytest.raises(ValueError, match="by="):
         list(fl.list_files(pattern).flat_map(lambda _: fl.range(2)).split([0.5, 0.5])[0])
     assert list(fl.list_files(pattern).flat_map(fl.read_text).split([0.5, 0.5])[0])
     before = set(fl.list_files(pattern).split([0.5, 0.5], by=lambda path: path)[0])
@@ -60,9 +85,10 @@ def test_listed_files_split_by_path_stay_in_their_parts(save, tmp_path):
         fl.from_tensor_slices(np.arange(2000).reshape(4, 500)).unbatch(),
     ],
 )
-def test_rows_that_share_an_origin_warn_and_by_divides_them(rows):
-    with pytest.warns(fl.FeedlineWarning, match="share one.*by="):
-        list(rows.split([0.8, 0.2])[1])
+def test_rows_that_share_an_origin_are_refused_and_by_divides_them(rows):
+    with pytest.raises(ValueError, match=r"4 elements are too few.*by="):
+        next(iter(rows.split([0.8, 0.2])[0]))
+    assert all(part.count() % 500 == 0 for part in rows.split([0.8, 0.2], strict=False))
     train, valid = map(elements, rows.split([0.8, 0.2], by=lambda n: n))
     assert 340 < len(valid) < 460 and sorted(train + valid) == list(range(2000))
 
@@ -127,10 +153,10 @@ def test_a_state_is_refused_for_a_split_by_something_else(save):
         list(labelled(save).split([0.5, 0.5], by="pairs")[0])
 
 
-def test_strata_that_share_origins_get_a_warning():
+def test_strata_that_share_origins_are_refused():
     cats, dogs = (fl.from_tensor_slices({"y": [label] * 40}) for label in (0, 1))
     half, _ = cats.concatenate(dogs).split([0.5, 0.5], stratify="y")
-    with pytest.warns(fl.FeedlineWarning, match="split before concatenate"):
+    with pytest.raises(ValueError, match="split before concatenate"):
         half.count()
 
 
@@ -140,3 +166,90 @@ def test_a_random_subset_is_stratified_by_its_own_rows():
     half, _ = subset.split([0.5, 0.5], stratify="y")
     whole, part = (np.bincount([row["y"] for row in ds]) for ds in (subset, half))
     assert (abs(part - whole / 2) <= 1).all()
+
+
+def test_the_rows_of_many_documents_are_split_by_document():
+    rows = fl.range(100).flat_map(lambda n: fl.from_tensor_slices([n] * 30))
+    train, valid = (Counter(elements(part)) for part in rows.split([0.8, 0.2]))
+    assert not train & valid and 17 <= len(valid) <= 23 and set(valid.values()) == {30}
+
+
+def test_overlapping_windows_are_not_split(save):
+    series, path = fl.range(300), save("a\n" * 50)
+    for windows in series.window(30, 1), series.window(3, 2, 2), series.window(4, 3).unbatch():
+        with pytest.raises(ValueError, match="windows overlap"):
+            windows.split([0.8, 0.2])
+    inside = fl.range(1).flat_map(lambda _: fl.read_text(path).window(5, 1))
+    with pytest.raises(ValueError, match="windows overlap"):
+        list(inside.split([0.8, 0.2])[0])
+    for windows in series.window(5), series.window(2, 3, 2):
+        train, valid = ({n for w in part for n in w} for part in windows.split([0.8, 0.2]))
+        assert valid and not train & valid
+
+
+def test_windows_of_a_part_have_no_gaps():
+    series = fl.range(300)
+    with pytest.raises(ValueError, match="would have gaps"):
+        series.split([0.8, 0.2])[0].map(abs).window(5)
+    whole = series.split([0.8, 0.2], by=lambda n: n // 10)[0].window(5)
+    assert all((np.diff(window) == 1).all() for window in whole)
+
+
+DIVISIONS = {
+    "take and skip": lambda ds: (ds.take(80), ds.skip(90)),
+    "shards": lambda ds: (ds.shard(2, 0), ds.shard(2, 1)),
+    "pages": lambda ds: (ds.skip(20).take(20), ds.map(abs).skip(40).take(20)),
+    "a few": lambda ds: (ds.take(5), ds.skip(5)),
+    "equal shuffles": lambda ds: (ds.shuffle().take(50), ds.shuffle().skip(50)),
+}
+
+
+@pytest.mark.parametrize("divide", DIVISIONS.values(), ids=DIVISIONS)
+def test_cuts_of_one_shuffle_are_read_only_in_a_named_epoch(divide):
+    parts = divide(fl.range(100).shuffle())
+    for part in parts:
+        for read in list, lambda ds: list(fl.Loader(ds.batch(2))):
+            with pytest.raises(ValueError, match=r"leak.*split"):
+                read(part)
+    assert not set(elements(parts[0], 3)) & set(elements(parts[1], 3))
+
+
+def test_looks_and_cuts_that_cannot_leak_are_legal():
+    shuffled = fl.range(100).shuffle()
+    for cut in shuffled.take(3), shuffled.skip(60).take(1), shuffled.take(50), shuffled.skip(10):
+        assert len(list(cut)) == len(cut)
+    shuffled = fl.range(100).shuffle()
+    assert sorted(shuffled.take(50).concatenate(shuffled.skip(50))) == list(range(100))
+    assert sorted([*shuffled.take(50).cache(), *shuffled.skip(50).cache()]) == list(range(100))
+    fixed = fl.range(100).shuffle(reshuffle_each_iteration=False)
+    assert sorted([*fixed.take(50), *fixed.skip(50)]) == list(range(100))
+
+
+def test_zip_refuses_inputs_that_would_slip(save):
+    x, y = save("id,v\n0,1\n1\n2,1\n", "x.csv"), save("id,v\n0,1\n1,1\n2,1\n", "y.csv")
+    labels, skipping = fl.read_csv(y), fl.read_csv(x, on_error="skip")
+    for other in skipping, labels.map(dict).ignore_errors():
+        with pytest.raises(ValueError, match="shift all later pairs"):
+            fl.zip(other, labels)
+    with pytest.raises(ValueError, match="zip first, then split"):
+        fl.zip(fl.read_csv(x).split([0.5, 0.5])[0], labels.split([0.5, 0.5])[0])
+    with pytest.warns(fl.FeedlineWarning, match="skipped"):
+        for pairs in fl.zip(skipping, skipping.map(dict)), fl.zip(fl.counter(), skipping):
+            assert [row["id"] for _, row in pairs] == [0, 2]
+        assert [row["id"] for _, row in fl.zip(skipping, labels, aligned=False)] == [0, 1]
+    halves = (fl.range(n, n + 50).split([0.5, 0.5])[0] for n in (0, 50))
+    assert {b - a for a, b in fl.zip(*halves)} == {50}
+
+
+def test_a_generator_that_is_used_up_is_an_error():
+    cursor = iter(range(40))
+    rows = fl.from_generator(lambda: (n for n in cursor))
+    with fl.options(block_rows=4), rows.iterator() as iterator:
+        assert [next(iterator) for _ in range(30)] == list(range(30))
+        state = iterator.state_dict()
+    with pytest.raises(ValueError, match="ended before its saved row"):
+        (resumed := rows.iterator()).load_state_dict(state)
+        next(resumed)
+    with pytest.raises(ValueError, match="gave rows before"):
+        list(rows)
+    assert list(fl.from_generator(list).repeat(2)) == []

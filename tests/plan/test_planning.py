@@ -145,9 +145,9 @@ def test_distribute_follows_list_files_and_refusals_name_the_step(save, tmp_path
             dataset.distribute(0, 2)
 
 
-def test_zipping_two_equal_shuffles_warns():
+def test_zipping_two_equal_shuffles_is_refused():
     rows, labels = fl.range(50), fl.range(50, 100)
-    with pytest.warns(fl.FeedlineWarning, match="seed=1"):
+    with pytest.raises(ValueError, match="seed=1"):
         fl.zip(rows.shuffle(9).batch(2), rows.shuffle(9).batch(2))
     once = rows.shuffle(9)
     assert all(a == b for a, b in fl.zip(once, once.map(abs)))

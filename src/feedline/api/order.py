@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
+from feedline.engine.cuts import cut_of
 from feedline.errors import function, whole
 from feedline.ops import positions
 from feedline.ops.call import AUTOTUNE
@@ -15,7 +16,7 @@ from feedline.ops.ignore_errors import shuffle_first
 from feedline.ops.interleave import FlatMap, Interleave
 from feedline.ops.lottery import KeyField
 from feedline.ops.shuffle import Shuffle
-from feedline.ops.split import note_cut, split
+from feedline.ops.split import split
 from feedline.plan.node import plan_of
 from feedline.sharing.distribute import distribute, push_down
 from feedline.sharing.ranks import rank_and_world
@@ -56,26 +57,31 @@ class OrderMethods(DatasetBase):
 
     @must_use
     def take(self, count: int) -> Dataset:
-        """The first `count` elements; all of them for -1."""
-        note_cut(self._plan, "take", whole("count", count, -1))
-        return (
-            self._wrap(self._plan)
-            if count == -1
-            else self._wrap(positions.Take(self._plan, int(count)))
-        )
+        """The first `count` elements; all of them for -1.
+
+        After a shuffle, `take`, `skip` and `shard` keep other rows in each epoch. Reading one of
+        two that were to share no row is therefore an error; use `split`.
+        """
+        if (count := whole("count", count, -1)) == -1:
+            return self._wrap(self._plan)
+        kept = cut_of(self._plan, f"take({count})", slice(count))
+        return self._wrap(positions.Take(self._plan, count, kept))
 
     @must_use
     def skip(self, count: int) -> Dataset:
         """All but the first `count` elements; none for -1."""
-        note_cut(self._plan, "skip", whole("count", count, -1))
-        return self.take(0) if count == -1 else self._wrap(positions.Skip(self._plan, int(count)))
+        if (count := whole("count", count, -1)) == -1:
+            return self.take(0)
+        kept = cut_of(self._plan, f"skip({count})", slice(count, None))
+        return self._wrap(positions.Skip(self._plan, count, kept))
 
     @must_use
     def shard(self, num_shards: int, index: int) -> Dataset:
         """Every `num_shards`th element from `index` on. Unlike `distribute`, it reads all."""
         if whole("index", index, 0) >= whole("num_shards", num_shards, 1):
             raise ValueError(f"index must be less than num_shards, {num_shards}, not {index}")
-        return self._wrap(positions.Shard(self._plan, int(num_shards), int(index)))
+        kept = cut_of(self._plan, f"shard({num_shards}, {index})", slice(index, None, num_shards))
+        return self._wrap(positions.Shard(self._plan, int(num_shards), int(index), kept))
 
     @must_use
     def split(
@@ -85,12 +91,13 @@ class OrderMethods(DatasetBase):
         *,
         by: KeyField | None = None,
         stratify: KeyField | None = None,
+        strict: bool = True,
     ) -> tuple[Dataset, ...]:
         """Disjoint datasets with about these shares of the rows, which must add up to 1.
 
-        A row's part depends only on the seed, its file's path within the reader's `root`, and its
-        row number. So it is the same in every epoch and run, also after a shuffle, provided that
-        batching comes later. A part can be split again.
+        A row's part depends only on the seed, its row number, and its file's path within the
+        reader's `root` or else within the folder that was named. So it is the same in every epoch
+        and run, also after a shuffle and as files are added. A part can be split again.
 
         Args:
             fractions: Each part's share.
@@ -100,8 +107,10 @@ class OrderMethods(DatasetBase):
             stratify: A field or function. Each of its values is divided in these shares, to a row
                 or, with `by`, to a group. One pass reads it first, and 16 bytes a row are kept.
                 More data moves the few rows at the edge of a part.
+            strict: Refuses a split that could leak rows or miss its shares, such as one of shuffled
+                batches or overlapping windows. With False, each element goes by its origin anyway.
         """
-        parts = split(self._plan, fractions, whole("seed", seed), by, stratify)
+        parts = split(self._plan, fractions, whole("seed", seed), by, stratify, bool(strict))
         return tuple(map(self._wrap, parts))
 
     @must_use

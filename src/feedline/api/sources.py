@@ -54,7 +54,8 @@ def range(*bounds: int, output_type: Any = np.int64) -> Dataset:
 def from_generator(generator: Callable[..., Iterable[Any]], *, args: Iterable[Any] = ()) -> Dataset:
     """The elements that `generator(*args)` yields. It is called again for each pass.
 
-    Resuming runs it from its start, so it must yield the same elements each time.
+    Resuming runs it from its start, so it must yield the same elements each time. A pass that
+    finds it used up is an error.
     """
     return Dataset(FromGenerator(function(generator), tuple(args)))
 
@@ -73,14 +74,18 @@ def from_arrow(table: Any, *, defaults: Any = None) -> Dataset:
 
 
 @explains_arguments
-def zip(*datasets: Any) -> Dataset:
+def zip(*datasets: Any, aligned: bool = True) -> Dataset:
     """One element of each dataset at a time, until one ends. Origins are the first dataset's.
 
     Takes the datasets as arguments, or as one nest of tuples and dicts that elements then mirror.
+
+    Args:
+        aligned: Refuses inputs that would slip against each other, as when one skips bad rows, and
+            two equal shuffles of one dataset. Pass False if it does not matter which rows meet.
     """
     nest = datasets[0] if len(datasets) == 1 else datasets
     numbers = count()
     plans = tuple(map(plan_of, leaves(nest)))
     if not plans:
         raise TypeError("zip needs at least one dataset")
-    return Dataset(zipped(plans, map_leaves(lambda _: next(numbers), nest)))
+    return Dataset(zipped(plans, map_leaves(lambda _: next(numbers), nest), aligned))

@@ -9,6 +9,7 @@ from feedline import _native
 from feedline.config import current_options
 from feedline.data.block import Block
 from feedline.data.cursor import START, Cursor
+from feedline.engine.cuts import check_cuts
 from feedline.engine.epochs import A_LOOK, Look, begin_pass, set_next_epochs
 from feedline.engine.run import Run
 from feedline.engine.skipped import Skipped
@@ -30,8 +31,11 @@ class DatasetIterator(_native.CountingIterator):
     _block_length: int
     _blocks: Iterator[Block]
 
-    def __init__(self, plan: Node, epoch: int | None = None) -> None:
+    def __init__(self, plan: Node, epoch: int | None = None, *, named: bool = False) -> None:
+        """`named` says that the user chose the epoch, and so knows which order is read."""
         super().__init__()
+        if not named:
+            check_cuts(plan)
         self._plan, self._options = plan, current_options()
         self._counters = counters_of(plan)
         self._counted = epoch is None

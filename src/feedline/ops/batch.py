@@ -1,5 +1,6 @@
 """Batches of a fixed number of rows, windows, and the way back to rows."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, cast
@@ -183,6 +184,11 @@ class Window(Unary):
     @property
     def _span(self) -> int:
         return (self.size - 1) * self.stride + 1
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether a row can be in two windows."""
+        return math.lcm(self.shift, self.stride) < self._span
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         backlog, gap = Backlog(), 0

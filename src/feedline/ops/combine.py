@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
+from typing import Any
 
 from feedline.data.block import Block
 from feedline.data.cursor import START, Cursor, Point
@@ -10,8 +11,8 @@ from feedline.data.feed import Feed
 from feedline.data.structure import Nest, map_leaves
 from feedline.data.values import OneType
 from feedline.engine.run import Run
-from feedline.errors import warn
 from feedline.ops.shuffle import Shuffle
+from feedline.ops.split import Split, files_of
 from feedline.plan.node import INFINITE, UNKNOWN, EpochCounter, Nary, Node, total
 
 
@@ -112,14 +113,42 @@ class Zip(Nary):
         return UNKNOWN if UNKNOWN in counts else min(finite, default=INFINITE)
 
 
-def zipped(plans: Sequence[Node], layout: Nest) -> Node:
-    shuffles = [{n for n in plan.walk() if isinstance(n, Shuffle) and not n.seed} for plan in plans]
-    for ours, theirs in combinations(filter(None, shuffles), 2):
-        pairs = ((one, other) for one in ours - theirs for other in theirs - ours)
-        if any(a.input is b.input and a.settings() == b.settings() for a, b in pairs):
-            warn(
-                "these two shuffles of one dataset have the same seed and so the same order, "
-                "which pairs each row with itself; give one of them seed=1"
-            )
-            break
+def zipped(plans: Sequence[Node], layout: Nest, aligned: bool) -> Node:
+    for one, other in combinations(plans if aligned else (), 2):
+        if fault := _misalignment(one, other):
+            raise ValueError(f"{fault}. To pair the elements as they come, pass aligned=False")
     return Zip(tuple(plans), layout)
+
+
+def _misalignment(one: Node, other: Node) -> str | None:
+    """Why two inputs would not give the pairs that were meant. Steps that both share do no harm."""
+    ours, theirs = set(one.walk()), set(other.walk())
+    ours, theirs = ours - theirs, theirs - ours
+    # An endless input, such as a counter, has no row that belongs to one of the other's.
+    if one.endless == other.endless and any(map(_drops_bad_rows, ours | theirs)):
+        return (
+            "a bad row that one input of zip leaves out would shift all later pairs; read without "
+            "on_error='skip', and zip before the steps that need ignore_errors()"
+        )
+    random = ([n for n in side if isinstance(n, Shuffle | Split)] for side in (ours, theirs))
+    for a, b in product(*random):
+        if a.settings() != b.settings():
+            continue
+        if isinstance(a, Shuffle) and not a.seed and a.input is b.input:
+            return (
+                "two shuffles of one dataset with the same seed have the same order, so zip would "
+                "pair each row with itself; give one of them seed=1"
+            )
+        if isinstance(a, Split) and a.goes_by_origin and _identities(a) != _identities(b):
+            return "split keeps other rows of each input of zip; zip first, then split"
+    return None
+
+
+def _drops_bad_rows(node: Node) -> bool:
+    return node.drops_failures or getattr(node, "on_error", None) == "skip"
+
+
+def _identities(plan: Node) -> list[Any]:
+    """What the lots of a plan's rows are drawn from."""
+    sources = ((node, files_of(node)) for node in plan.walk() if not node.inputs)
+    return [(files[0].key, files[-1].key) if files else node.kind for node, files in sources]

@@ -11,10 +11,10 @@ from feedline import _native
 from feedline.data.block import Block, Keys
 from feedline.data.columns import Array, Column, Index, Strings
 from feedline.data.lists import densify, describe_type, flatten
-from feedline.data.origins import ROW_MASK, first_origins, sources_in
+from feedline.data.origins import ROW_MASK, Source, first_origins, sources_in
 from feedline.data.structure import Nest, leaves
 from feedline.engine.run import Run
-from feedline.errors import excerpt, warn
+from feedline.errors import excerpt
 from feedline.ops.call import Call
 from feedline.ops.dispatch import call_on
 from feedline.ops.fields import Select
@@ -32,6 +32,9 @@ class Lottery:
     purpose: str
     seed: int
     by: KeyField | None
+    # A reader's keys start at the deepest folder that holds its files, which moves as they grow.
+    # Each pair has such a folder, and the path that leads to it from the folder that was named.
+    subfolders: tuple[tuple[str, str], ...] = ()
 
     def of_origins(self, run: Run, origins: Index) -> Array:
         """Each file's lots cover the interval evenly, so even a small file's parts are within a few
@@ -40,8 +43,13 @@ class Lottery:
 
     def _file_seeds(self, run: Run, origins: Index) -> Keys:
         numbers, places = sources_in(origins)
-        seeds = [derive(self.purpose, self.seed, run.origins.source(n).identity) for n in numbers]
+        names = (self._lasting_name(run.origins.source(n)) for n in numbers)
+        seeds = [derive(self.purpose, self.seed, name) for name in names]
         return np.array(seeds, np.uint64)[places]
+
+    def _lasting_name(self, source: Source) -> str:
+        folder = source.name[: -len(source.identity)]
+        return dict(self.subfolders).get(folder, "") + source.identity
 
     def origin_keys(self, run: Run, origins: Index) -> Keys:
         return mix(self._file_seeds(run, origins), origins & ROW_MASK)
@@ -60,16 +68,17 @@ class Strata:
     A value's rows are ranked by their random keys, so new rows move only those at a part's edge.
     """
 
-    def __init__(self, plan: Node, lottery: Lottery, field: KeyField) -> None:
+    def __init__(self, plan: Node, lottery: Lottery, field: KeyField, strict: bool) -> None:
         # A shuffle can be left out only if no later step, such as `take`, goes by the order.
         base, steps = peel(plan, lambda s: s.per_element or s.repeats or s.slow_to_start)
         self._plan = chain(base, (step for step in steps if not step.slow_to_start))
-        self._lottery, self._field = lottery, field
+        self._lottery, self._field, self._strict = lottery, field, strict
         self._table: tuple[Keys, Array] | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Strata, (self._plan, self._lottery, self._field), {"_table": self._ranked()}
+        given = self._plan, self._lottery, self._field, self._strict
+        return Strata, given, {"_table": self._ranked()}
 
     def lots(self, keys: Keys) -> Array:
         known, lots = self._ranked()
@@ -84,10 +93,12 @@ class Strata:
             if self._table is None:
                 keys, values = self._read()
                 keys, firsts, owners = np.unique(keys, return_index=True, return_inverse=True)
-                if self._lottery.by is None and (values != values[firsts][owners]).any():
-                    warn(
-                        "stratify= cannot keep the shares exactly, since rows with different "
-                        "values have one origin; split before concatenate, flat_map or unbatch"
+                exact = self._strict and self._lottery.by is None
+                if exact and (values != values[firsts][owners]).any():
+                    raise ValueError(
+                        "stratify= cannot keep the shares, since rows with different values have "
+                        "one origin; split before concatenate, flat_map or unbatch, or pass "
+                        "strict=False to keep such rows together"
                     )
                 strata, members, sizes = np.unique(
                     values[firsts], return_inverse=True, return_counts=True

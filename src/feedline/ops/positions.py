@@ -10,11 +10,12 @@ import numpy as np
 from feedline.data.block import Block
 from feedline.data.columns import Numbers
 from feedline.data.cursor import START, Cursor, Point
+from feedline.engine.cuts import Cut
 from feedline.engine.run import Run
-from feedline.plan.node import INFINITE, UNKNOWN, Node, Unary, scaled, setting
+from feedline.plan.node import INFINITE, UNKNOWN, Node, Unary, scaled, setting, tuning
 from feedline.plan.rewrite import peel
 
-_EMPTY_FOR_GOOD = 1000  # passes, as when a generator has been used up
+_EMPTY_FOR_GOOD = 1000  # passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,7 @@ class Take(Positional):
     keeps_elements = ignores_fields = stops_early = True
 
     count: int = setting("count")
+    kept: Cut | None = tuning(None)
 
     def done(self, position: int) -> bool:
         return position >= self.count
@@ -76,6 +78,7 @@ class Skip(Positional):
     keeps_elements = ignores_fields = True
 
     count: int = setting("count")
+    kept: Cut | None = tuning(None)
 
     def input_for(self, position: int, outputs: int) -> int:
         return max(self.count - position, 0) + outputs
@@ -104,6 +107,7 @@ class Shard(Positional):
 
     shards: int = setting("num_shards")
     index: int = setting("index")
+    kept: Cut | None = tuning(None)
 
     def input_for(self, position: int, outputs: int) -> int:
         return outputs * self.shards

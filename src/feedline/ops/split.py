@@ -1,8 +1,9 @@
-"""Train and validation splits that never leak, and the warning for those that do."""
+"""Train and validation splits, and the checks that refuse one that would leak."""
 
-import weakref
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,17 +11,26 @@ import numpy as np
 
 from feedline.data.block import Block
 from feedline.data.columns import Array, Index
+from feedline.data.cursor import Point
 from feedline.data.origins import first_origins
 from feedline.engine.run import Run
-from feedline.errors import excerpt, warn
-from feedline.ops.batch import Unbatch
+from feedline.errors import excerpt
+from feedline.ops.batch import Unbatch, Window
 from feedline.ops.lottery import KeyField, Lottery, Strata
 from feedline.ops.map import RowFilter
+from feedline.ops.positions import Take
 from feedline.plan.node import Node, setting, tuning
 from feedline.plan.seeds import fraction_of
+from feedline.sources.files import FileSource
+from feedline.sources.loose_files import FileNames
+from feedline.sources.npy import NpyRows
+from feedline.sources.tokens import ReadTokens
+from feedline.storage.store import File
 
-_MOVING = "split would deal these rows again if the data grew, since {}"
-_CROWDED = 10  # rows for each origin, from which parts are far from their shares
+_MOVING = "split would deal these rows again if the data grew, since {}. If it never will, pass {}"
+_ANYWAY = "strict=False to split"
+_CROWDED = 10  # rows for each origin, from which the number of origins limits the parts
+_IN_A_PART, _PLENTY = 3, 100  # origins that the smallest part needs, and that always suffice
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +46,9 @@ class Split(RowFilter):
     stratify: KeyField | None = setting("stratify", code=True)
     lottery: Lottery = tuning()
     strata: Strata | None = tuning()
+    strict: bool = tuning()
+    least_origins: int = tuning()
+    subfolders: str | None = setting("subfolders", None)  # those of the lottery, for states
 
     @property
     def goes_by_origin(self) -> bool:
@@ -58,6 +71,19 @@ class Split(RowFilter):
             return self._holds(self.strata.lots(self.lottery.origin_keys(run, origins)))
         return self._holds(self.lottery.of_origins(run, origins))
 
+    def read(self, run: Run, point: Point) -> Iterator[Block]:
+        if not (self.strict and self.goes_by_origin):
+            return super().read(run, point)
+
+        def check_inner(plan: Node) -> None:
+            # Rows that come from no file keep the outer element's origin, and so stay together.
+            if any(files_of(node) for node in plan.walk()):
+                _check_elements(plan, by_origin=True)
+            if run.on_inner_plan:
+                run.on_inner_plan(plan)
+
+        return super().read(replace(run, on_inner_plan=check_inner), point)
+
     def verdicts(self, run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Any]]:
         if not self.goes_by_origin:
             for block, keys in self.lottery.keys(run, blocks):
@@ -66,24 +92,50 @@ class Split(RowFilter):
                     self._holds(self.strata.lots(keys) if self.strata else fraction_of(keys)),
                 )
             return
-        watching = self.input.has("shares_origins")
-        listed = {
-            f"<{node.kind}>": node for node in self.input.walk() if watching and not node.inputs
-        }
+        if self.strict and self.input.has("shares_origins"):
+            blocks = self._after_checks(run, blocks)
         for block in blocks:
-            origins = first_origins(block)
-            # Only now is it known whether rows kept the origins of what they were made from.
-            source = listed.pop(run.origins.locate(origins.item(0))[0], None) if listed else None
-            if source and (reason := source.unstable_origins()):
-                warn(_MOVING.format(reason))
-            if watching and len(origins) >= _CROWDED * len(np.unique(origins)):
-                watching = False
-                warn(
-                    "split goes by origins, and many of these rows share one, so each such group "
-                    "goes whole to one part and a part may be empty; pass by= with a field or "
-                    "function that tells the rows apart, or split before making several of each"
-                )
-            yield block, self.keeps(run, origins)
+            yield block, self.keeps(run, first_origins(block))
+
+    def _after_checks(self, run: Run, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Only the first rows tell whether they kept the origins of what they were made from."""
+        held, origins = [], np.zeros(0, np.int64)
+        enough, failure = _CROWDED * self.least_origins, None
+        try:
+            for block in blocks:
+                held.append(block)
+                origins = np.append(origins, first_origins(block))[:enough]
+                if len(origins) == enough or len(np.unique(origins)) >= self.least_origins:
+                    break
+        except Exception as error:
+            failure = error  # It comes after the good rows.
+        if held:
+            name = run.origins.locate(origins.item(0))[0]
+            for source in (node for node in self.input.walk() if name == f"<{node.kind}>"):
+                _check_growth(source)
+            if len(origins) >= _CROWDED * len(np.unique(origins)):
+                self._check_enough_origins()
+        while held:
+            yield held.pop(0)
+        if failure:
+            raise failure
+        yield from blocks
+
+    def _check_enough_origins(self) -> None:
+        """Rows that were made of one element stay together, which is right if there are many."""
+        *_, step = (node for node in self.input.walk() if node.shares_origins)
+        if step.has("single_use"):
+            return
+        first = Take(step.inputs[0], self.least_origins)
+        with Run.start(first) as run:
+            run.shared.skipped.quiet = True
+            count = sum(map(len, run.execute(first)))
+        if count < self.least_origins:
+            raise ValueError(
+                f"split keeps the rows that {step.kind} made of one element together, and "
+                f"{count} elements are too few for these shares; pass by= with a field or function "
+                "that tells the rows apart, or strict=False to deal whole elements"
+            )
 
 
 def split(
@@ -92,6 +144,7 @@ def split(
     seed: int,
     by: KeyField | None,
     stratify: KeyField | None,
+    strict: bool,
 ) -> list[Split]:
     shares = np.asarray(fractions, np.float64)
     if shares.ndim != 1 or not (shares >= 0).all() or not abs(shares.sum() - 1) < 1e-6:
@@ -104,55 +157,89 @@ def split(
     if stratify is not None and (plan.endless or plan.has("single_use")):
         why = "split before repeat()" if plan.endless else "write the generator's rows to a file"
         raise ValueError(f"stratify= reads all rows once before any part does; {why}")
-    if grouping := _regrouped(plan):
-        warn(
-            f"split after a shuffle and {grouping.kind} does not hold rows out: each epoch groups "
-            "them anew, so they leak from one part into another; split first"
-        )
-    elif by is None and (reasons := [*filter(None, _unstable_origins(plan))]):
-        warn(_MOVING.format(reasons[0]))
+    subfolders: tuple[tuple[str, str], ...] = ()
+    if strict:
+        _check_elements(plan, by_origin=by is None)
+    if strict and by is None:
+        for node in _back_from(plan, lambda step: step.shares_origins and step.calls_user_code):
+            _check_growth(node)  # Inside `flat_map`, files give rows origins of their own.
+        subfolders = _subfolders(plan)
     # A part that is split again needs lots of its own, as the earlier ones all lie in its range.
     earlier = sum(isinstance(node, Split) and node.seed == seed for node in plan.walk())
-    lottery = Lottery(f"split {earlier}" if earlier else "split", seed, by)
-    strata = None if stratify is None else Strata(plan, lottery, stratify)
+    lottery = Lottery(f"split {earlier}" if earlier else "split", seed, by, subfolders)
+    strata = None if stratify is None else Strata(plan, lottery, stratify, strict)
+    least = min(math.ceil(_IN_A_PART / shares[shares > 0].min()), _PLENTY)
+    paths = ", ".join(path for _, path in subfolders) or None
     bounds = [0.0, *shares.cumsum()[:-1].tolist(), 1.0]
-    return [Split(plan, *pair, seed, by, stratify, lottery, strata) for pair in pairwise(bounds)]
+    return [
+        Split(plan, *pair, seed, by, stratify, lottery, strata, strict, least, paths)
+        for pair in pairwise(bounds)
+    ]
 
 
-def _unstable_origins(plan: Node) -> Iterator[str | None]:
-    """Asks each source that gives rows their origins. Inside `flat_map`, files give their own."""
+def _back_from(plan: Node, stop: Callable[[Node], bool]) -> Iterator[Node]:
+    """The plan's nodes, less those that come before one that passes the test."""
     pending = [plan]
     while pending:
-        node = pending.pop()
-        if not node.inputs:
-            yield node.unstable_origins()
-        elif not (node.shares_origins and node.calls_user_code):
-            pending += node.inputs
+        yield (node := pending.pop())
+        pending += () if stop(node) else node.inputs
 
 
-def _regrouped(plan: Node) -> Node | None:
-    """The operator that makes elements of several rows, and of other ones in each epoch."""
-    pending = [plan]
-    while pending:
-        if (node := pending.pop()).groups_rows and node.reshuffles:
-            return node
-        pending += () if isinstance(node, Unbatch) else node.inputs
-    return None
+def files_of(node: Node) -> Sequence[File]:
+    """The files that a source reads."""
+    if isinstance(node, FileSource):
+        return node.files
+    if isinstance(node, NpyRows):
+        return [array.file for array in node.arrays]
+    if isinstance(node, ReadTokens):
+        return [tokens.data for tokens in node.files]
+    return node.listing if isinstance(node, FileNames) else ()
 
 
-_cuts: weakref.WeakKeyDictionary[Node, set[tuple[str, int]]] = weakref.WeakKeyDictionary()
+def _subfolders(plan: Node) -> tuple[tuple[str, str], ...]:
+    """See `Lottery.subfolders`."""
+    found = {}
+    for file in (files[0] for node in plan.walk() if (files := files_of(node))):
+        if file.stable_root is not None:
+            folder = file.path[: -len(file.key)]
+            found[folder] = folder[len(file.stable_root) :].replace(os.sep, "/")
+    return tuple(found.items())
 
 
-def note_cut(plan: Node, kind: str, count: int) -> None:
-    """Warns once a dataset that reshuffles has had both take(n) and skip(n)."""
-    if count <= 0 or not plan.reshuffles:
-        return
-    seen = _cuts.setdefault(plan, set())
-    fresh = (kind, count) not in seen
-    seen.add((kind, count))
-    if fresh and {("take", count), ("skip", count)} <= seen:
-        warn(
-            f"take({count}) and skip({count}) after a shuffle do not split the data: each epoch "
-            "reshuffles, so rows leak from one part into the other; use "
-            "`train, valid = ds.split([0.8, 0.2])` and shuffle afterwards"
+def _check_growth(node: Node) -> None:
+    reason = node.unstable_origins()
+    if not reason and (files := files_of(node)) and (root := files[0].listed_under) is not None:
+        reason = (
+            "a list that spans several folders does not say which folder will hold all its files; "
+            f"give the reader that one as root= (today it is {root!r}), or pass by= to split"
         )
+    if reason:
+        raise ValueError(_MOVING.format(reason, _ANYWAY))
+
+
+def _check_elements(plan: Node, by_origin: bool) -> None:
+    """Refuses elements that share rows, in one epoch or across epochs."""
+    for node in _back_from(plan, lambda step: isinstance(step, Unbatch)):
+        if node.groups_rows and node.reshuffles:
+            raise ValueError(
+                f"split after a shuffle and {node.kind} does not hold rows out: each epoch groups "
+                f"them anew, so they leak between the parts; split first, or pass {_ANYWAY}"
+            )
+    for node in plan.walk():
+        if by_origin and isinstance(node, Window) and node.overlaps:
+            raise ValueError(
+                "these windows overlap, so split would put their rows in several parts; cut the "
+                "series with take(n) and skip(n) before window, pass by= with a field that names "
+                f"each series, or pass {_ANYWAY}"
+            )
+
+
+def check_unbroken(plan: Node) -> None:
+    """Refuses to make windows of a series from which a split has taken rows at random."""
+    for node in _back_from(plan, lambda step: step.shares_origins or step.shuffles):
+        if isinstance(node, Split) and node.strict and node.goes_by_origin:
+            raise ValueError(
+                "split takes rows at random, so windows of a part would have gaps; cut the series "
+                "with take(n) and skip(n), split with by= and a field that names each series, or "
+                f"pass {_ANYWAY}"
+            )

@@ -15,6 +15,11 @@ from feedline.engine.run import Run
 from feedline.plan.digest import digest
 from feedline.plan.node import Node, argument, setting
 
+_ANEW = (
+    "it is called for each pass, so open its file, cursor or iterator inside the function, or "
+    "keep the rows with .cache()"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class FromGenerator(Node):
@@ -33,12 +38,14 @@ class FromGenerator(Node):
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         position, pace, types = point.get("row", 0), Pace(run.options), OneType()
         source = iter(self.fn(*self.args))
-        remaining = islice(source, position, None)
         try:
+            if position and not any(True for _ in islice(source, position - 1, position)):
+                raise ValueError(f"the generator ended before its saved row, {position}; {_ANEW}")
             while True:
                 began = time.perf_counter()
-                data, count, failure = collect(islice(remaining, pace.rows), pace.most_bytes)
+                data, count, failure = collect(islice(source, pace.rows), pace.most_bytes)
                 if count:
+                    self.memo["gave rows"] = True
                     block = run.memory_block(types.check(data), self.kind, position, count)
                     pace.record(count, block.nbytes, time.perf_counter() - began)
                     yield block.at(row=position)
@@ -46,6 +53,8 @@ class FromGenerator(Node):
                 if failure:
                     failure.add_note(f"while the generator gave row {position}")
                     raise failure
+                if not position and self.memo.get("gave rows"):
+                    raise ValueError(f"the generator is empty, and gave rows before; {_ANEW}")
                 if not count:
                     return
         finally:
