@@ -1,6 +1,13 @@
+import os
+import pickle
+import zipfile
+from fractions import Fraction
+
 import numpy as np
 import pytest
+import skops.io
 from models import Recorder, batches, numbered
+from sklearn.cluster import Birch
 from sklearn.linear_model import LogisticRegression, SGDClassifier, SGDRegressor
 from sklearn.metrics import log_loss
 from sklearn.neural_network import MLPClassifier
@@ -28,6 +35,58 @@ def test_a_regressor_resumes_exactly(tmp_path):
     for _ in range(3):
         parts = fl.Estimator(lambda _: SGDRegressor(random_state=0), tmp_path).train(data, 4)
     assert parts.model.coef_.tolist() == whole.model.coef_.tolist()
+
+
+POINTS = fl.from_tensor_slices((np.eye(8), np.arange(8) % 2)).batch(4)
+
+
+class OwnClassifier(MLPClassifier):
+    pass
+
+
+def test_a_network_of_the_programs_own_class_resumes_exactly(tmp_path):
+    def model_fn(_):
+        return OwnClassifier(4, random_state=0)
+
+    whole = fl.Estimator(model_fn).train(POINTS, 6)
+    for _ in range(2):
+        parts = fl.Estimator(model_fn, tmp_path).train(POINTS, 3)
+    assert parts.model.coefs_[0].tolist() == whole.model.coefs_[0].tolist()
+
+
+def test_a_checkpoint_runs_code_only_if_it_is_trusted(tmp_path):
+    def opened(content, **given):
+        with zipfile.ZipFile(path := next(tmp_path.glob("checkpoint-*"))) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, member in (members | {"model": content}).items():
+                archive.writestr(name, member)
+        return fl.Estimator(lambda _: SGDClassifier(), tmp_path, **given).model
+
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (tmp_path / "marker",)
+
+    model = fl.Estimator(lambda _: SGDClassifier(), tmp_path).train(POINTS).model
+    with pytest.raises(TypeError, match=r"is a pickle.*allow='checkpoint_code'"):
+        opened(pickle.dumps(MakesAFolder()))
+    assert not (tmp_path / "marker").exists()
+    older = opened(pickle.dumps(model), allow="checkpoint_code")
+    assert older.coef_.tolist() == model.coef_.tolist()
+    model.note = Fraction
+    with pytest.raises(TypeError, match=r"would load fractions\.Fraction"):
+        opened(skops.io.dumps(model))
+    assert opened(skops.io.dumps(model), allow="checkpoint_code").note is Fraction
+
+
+def test_a_model_that_only_a_pickle_can_hold_is_refused_before_training(tmp_path):
+    def estimator(**given):
+        return fl.Estimator(lambda _: Birch(n_clusters=None), tmp_path, **given)
+
+    with pytest.raises(TypeError, match="only a pickle"):
+        estimator().train(POINTS)
+    estimator(allow="checkpoint_code").train(POINTS)
+    assert len(estimator(allow="checkpoint_code").model.subcluster_centers_) == 8
 
 
 def test_a_multilabel_classifier_learns():

@@ -86,8 +86,7 @@ def test_numbers_from_numpy_load_and_other_objects_say_how(tmp_path):
     assert weights(parts) == weights(fl.Estimator(cosine).train(PAIRS, 4))
 
     parts._adapter._optimizer.param_groups[0]["note"] = Fraction(1, 2)
-    with pytest.warns(fl.FeedlineWarning, match=r"fractions\.Fraction.*add_safe_globals"):
-        parts.train(PAIRS, 1)
+    parts.train(PAIRS, 1)
     with pytest.raises(TypeError, match=r"fractions\.Fraction.*add_safe_globals"):
         fl.Estimator(cosine, tmp_path).evaluate(PAIRS)
     with torch.serialization.safe_globals([Fraction]):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import feedline as fl
+
 
 def torchrun(folder, ranks, fatal_step):
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -64,4 +66,6 @@ def test_evaluation_equals_one_ranks(folder, runs, ranks):
 
 def test_each_rank_keeps_its_own_variables_until_the_world_changes(folder, runs):
     assert reports(folder, "kept", 2) == [0, 1]
-    assert ["rank 0's value of 'rank'" in run.stderr for run, _ in runs] == [False, True, True]
+    with pytest.raises(ValueError, match=r"values of 'rank'.*allow='lost_variables'"):
+        fl.Estimator(dict, folder / "model")
+    assert fl.Estimator(dict, folder / "model", allow="lost_variables").registered("rank")[()] == 0

@@ -54,15 +54,31 @@ def test_a_loader_resumes_and_is_itself_left_alone(tmp_path):
         ({"rate": 0.1, "layers": [1]}, r"params\['layers'\]\[1\] was 2 and is absent\."),
     ],
 )
-def test_changed_params_warn(tmp_path, after, told):
+def test_changed_params_are_refused(tmp_path, after, told):
     def params(given):
         return given | {"words": fl.Vocabulary(["a"]), "loss": lambda: 0, "other": object()}
 
     before = {"rate": np.float64(0.1), "layers": (1, 2)}
     for _ in range(2):
         fl.Estimator(Recorder, tmp_path, params(before)).train(batches)
-    with pytest.warns(fl.FeedlineWarning, match=told):
+    with pytest.raises(ValueError, match=told):
         fl.Estimator(Recorder, tmp_path, params(after)).train(batches)
+    fl.Estimator(Recorder, tmp_path, params(after), allow="new_params").train(batches)
+    assert fl.Estimator(Recorder, tmp_path, params(after)).model.state["batches"] == epochs(3)
+
+
+def test_a_table_encoder_is_kept_and_must_not_change(tmp_path):
+    def encoder(*towns):
+        return fl.TableEncoder({"town": fl.Vocabulary(towns)}, {"price": [0.5, 2.0]})
+
+    for _ in range(2):
+        estimator = fl.Estimator(Recorder, tmp_path)
+        given = estimator.register("table", encoder("Oslo", "Lima"))
+        estimator.train(batches)
+    row, estimator = {"town": "Lima", "price": 1.0}, fl.Estimator(Recorder, tmp_path)
+    assert estimator.registered("table")(row) == given(row)
+    with pytest.raises(ValueError, match="encoder differs"):
+        estimator.register("table", encoder("Lima", "Oslo"))
 
 
 def test_the_best_checkpoint_outlasts_worse_ones_and_a_restart(tmp_path):
@@ -119,7 +135,10 @@ def test_a_damaged_checkpoint_falls_back_and_is_never_misread(tmp_path):
     last.write_bytes(whole[:100])
     with pytest.warns(fl.FeedlineWarning, match="4.zip.*damaged.*going back to checkpoint-0*2.zip"):
         estimator = fl.Estimator(Recorder, tmp_path)
+    with pytest.raises(ValueError, match=r"step 4 in .* is damaged"):
+        estimator.predict(batches)
     assert estimator.train(batches, max_steps=6).model.state["batches"] == epochs(2)
+    assert estimator.evaluate(batches)["count"] == 10
 
 
 def test_training_never_starts_over_because_of_damage(tmp_path):

@@ -39,11 +39,14 @@ def test_an_interrupted_call_is_continued_at_its_batch():
     assert trained_on(estimator.train(batches, max_steps=9)) == epochs(3)
 
 
-def test_another_input_starts_at_its_top_with_a_warning():
-    estimator = fl.Estimator(Recorder).train(batches, 1)
-    with pytest.warns(fl.FeedlineWarning, match="start of an epoch.*input differs"):
-        estimator.train(numbered().batch(5))
-    assert trained_on(estimator)[1:] == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]
+def test_another_input_starts_at_its_top_unless_a_checkpoint_is_being_resumed(tmp_path):
+    expected, other = [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]], numbered().batch(5)
+    assert trained_on(fl.Estimator(Recorder).train(batches, 1).train(other))[1:] == expected
+    fl.Estimator(Recorder, tmp_path).train(batches, 1)
+    with pytest.raises(ValueError, match=r"another input.*allow='new_input'"):
+        fl.Estimator(Recorder, tmp_path).train(other)
+    allowed = fl.Estimator(Recorder, tmp_path, allow="new_input")
+    assert trained_on(allowed.train(other))[1:] == expected
 
 
 def test_batches_from_a_generator_are_accepted():
@@ -94,9 +97,14 @@ def test_evaluation_does_not_depend_on_the_batch_size(size):
     assert result == pytest.approx(expected | {"count": 10})
 
 
-def test_evaluating_a_folder_without_checkpoints_warns(tmp_path):
-    with pytest.warns(fl.FeedlineWarning, match="has no checkpoint"):
-        fl.Estimator(Recorder, tmp_path).evaluate(batches)
+def test_a_folder_without_checkpoints_gives_no_results(tmp_path):
+    estimator = fl.Estimator(Recorder, tmp_path)
+    for use in estimator.evaluate, estimator.predict:
+        with pytest.raises(FileNotFoundError, match=r"has no checkpoint.*allow='untrained'"):
+            use(batches)
+    assert fl.Estimator(Recorder, tmp_path, allow=["untrained"]).evaluate(batches)["count"] == 10
+    with pytest.raises(ValueError, match="allow"):
+        fl.Estimator(Recorder, allow="untraind")
 
 
 # Predicting

@@ -82,6 +82,10 @@ class Checkpoints:
             raise DataError(reason, damage.file)
         return None
 
+    def newest_step(self) -> int:
+        """Of all checkpoints, whole or not; 0 if there are none."""
+        return max((step for step, _ in self._newest_first()), default=0)
+
     def save(self, checkpoint: Checkpoint, only: bool = False) -> None:
         """Then removes all but the last few, and the drafts of saves that were killed.
 

@@ -2,14 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, Self, TypeVar
 
 from feedline.api.dataset import Dataset
-from feedline.errors import function, printable, warn, whole
+from feedline.errors import function, name_list, one_of, printable, whole
 from feedline.storage.listing import Path
 from feedline.storage.locations import store_for
 from feedline.storage.store import StorageOptions
@@ -36,6 +36,8 @@ from feedline.training.registry import Registry
 
 Registered = TypeVar("Registered")
 
+_ALLOWANCES = "untrained", "new_params", "new_input", "lost_variables", "checkpoint_code"
+
 
 class Estimator:
     """Runs a model over `(features, labels)` batches, and keeps its checkpoints.
@@ -48,11 +50,17 @@ class Estimator:
             with `train_step(features, labels)`, `predict(features)`, `state_dict()` and
             `load_state_dict(state)`.
         model_dir: A folder or URL for checkpoints and TensorBoard's files. Without it, nothing is
-            written. Loading a scikit-learn checkpoint unpickles it, so it must be one you trust.
-        params: Passed to `model_fn`; by default an empty dict. Resuming with others warns.
+            written.
+        params: Passed to `model_fn`; by default an empty dict. They must be the checkpoint's.
         checkpoint_every: Steps between checkpoints. One is also written when `train` ends.
         keep_checkpoints: How many of the newest are kept.
         storage_options: Passed to fsspec for a URL.
+        allow: One or several things to accept that are otherwise errors. "untrained": evaluating
+            or predicting without a checkpoint. "new_params": other `params`, though what the
+            checkpoint holds, such as the learning rate, overrides them. "new_input": another input
+            than the one whose epoch the checkpoint left unfinished. "lost_variables": rank 0's
+            variables for all, on another number of ranks. "checkpoint_code": a scikit-learn
+            checkpoint that can run code as it opens, such as a pickle.
     """
 
     def __init__(
@@ -64,7 +72,11 @@ class Estimator:
         checkpoint_every: int = 1000,
         keep_checkpoints: int = 3,
         storage_options: StorageOptions = None,
+        allow: str | Iterable[str] = (),
     ) -> None:
+        self._allowed = name_list(allow)
+        for name in self._allowed:
+            one_of("allow", name, *_ALLOWANCES)
         self._model_fn, self._params = function(model_fn), {} if params is None else params
         _check_signature(model_fn)
         self._described = describe(self._params)  # now, as `model_fn` may change them
@@ -75,10 +87,13 @@ class Estimator:
             store, folder = store_for(model_dir, storage_options)
             self._checkpoints = Checkpoints(store, (folder or ".").removesuffix("/") + "/", keep)
         self._registry, self._position = Registry(), Position()
+        # Later than `step` if that checkpoint is damaged.
+        self._newest_step = self._checkpoints.newest_step() if self._checkpoints else 0
         self._saved = self._checkpoints.latest() if self._checkpoints else None
         if saved := self._saved:
-            self._registry.restore(saved.files, saved.world_size)
-            self._position = Position(saved.step, saved.epoch, saved.inputs)
+            self._registry.restore(saved.files, saved.world_size, "lost_variables" in self._allowed)
+            same_input = "new_input" not in self._allowed
+            self._position = Position(saved.step, saved.epoch, saved.inputs, same_input)
         self._step = self._position.step
 
     @property
@@ -92,10 +107,10 @@ class Estimator:
         return self._adapter.model
 
     def register(self, name: str, obj: Registered) -> Registered:
-        """Keeps a `Variable`, `Vocabulary` or `Statistics` in every checkpoint, and returns it.
+        """Keeps a `Variable`, `Vocabulary`, `TableEncoder` or `Statistics` in every checkpoint.
 
-        A variable is given the value last kept under this name. The other two cannot change, so it
-        is an error if they differ from the ones that the model was trained with.
+        It returns the object. A variable is given the value last kept under this name. The others
+        cannot change, so it is an error if they differ from those that the model was trained with.
         """
         self._registry.add(name, obj)
         return obj
@@ -178,6 +193,7 @@ class Estimator:
                 self._train_epoch(source, last, monitor, save)
             monitor.flush()
             save()
+        self._newest_step = self._step
 
     def evaluate(self, input_fn: Input, *, metrics: Metrics | None = None) -> dict[str, float]:
         """The model's loss and metrics as means over the rows, and their `count`.
@@ -207,6 +223,8 @@ class Estimator:
     @cached_property
     def _adapter(self) -> Adapter:
         adapter = adapt(self._model_fn(self._params))
+        if self._checkpoints:
+            adapter.prepare_checkpoints(trusted="checkpoint_code" in self._allowed)
         if saved := self._saved:
             try:
                 if saved.model_kind != adapter.kind:
@@ -217,11 +235,13 @@ class Estimator:
                     f"the checkpoint in {self._folder} does not fit what model_fn returned: "
                     f"{error}; for a new model, use a new model_dir"
                 ) from error
-            if saved.params is not None and (changed := changes(saved.params, self._described)):
-                warn(
-                    f"params have changed since the checkpoint in {self._folder}: {changed}. "
-                    "What it holds, such as the learning rate, overrides what model_fn has set; "
-                    "for a new model, use a new model_dir"
+            changed = saved.params is not None and changes(saved.params, self._described)
+            if changed and "new_params" not in self._allowed:
+                raise ValueError(
+                    f"params have changed since the checkpoint in {self._folder}: {changed}. For a "
+                    "new model, use a new model_dir. To go on with this one, pass "
+                    "allow='new_params'; what the checkpoint holds, such as the learning rate, "
+                    "then overrides what model_fn has set"
                 )
             if random_state := saved.files.get(f"random/{launched()[0]}"):
                 load_random_state(random_state)
@@ -238,8 +258,16 @@ class Estimator:
         return printable(self._checkpoints.store.display(self._checkpoints.folder))
 
     def _trained(self) -> Adapter:
-        if self._checkpoints and not self._step:
-            warn(f"{self._folder} has no checkpoint, so the model is as model_fn made it")
+        if self._checkpoints and not self._step and "untrained" not in self._allowed:
+            raise FileNotFoundError(
+                f"{self._folder} has no checkpoint; check model_dir, train first, or pass "
+                "allow='untrained' to use the model as model_fn makes it"
+            )
+        if self._step < self._newest_step:
+            raise ValueError(
+                f"the checkpoint of step {self._newest_step} in {self._folder} is damaged; train "
+                f"up to that step again, or remove it to use the model of step {self._step}"
+            )
         return self._adapter
 
     def _log(self, subfolder: str) -> EventLog | None:

@@ -14,7 +14,7 @@ from feedline.api.dataset import Dataset
 from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, leaves
 from feedline.engine.iterator import DatasetIterator
-from feedline.errors import excerpt, printable, warn
+from feedline.errors import excerpt, printable
 from feedline.ops.fields import WithOrigin
 from feedline.plan.node import INFINITE, Node, plan_of
 from feedline.plan.rewrite import chain
@@ -212,6 +212,8 @@ class Position:
     step: int = 0
     epoch: int = 0
     states: list[dict[str, Any]] = field(default_factory=list)  # by rank; none at an epoch's start
+    # Set when it comes from a checkpoint. Within one run, another input is plainly meant.
+    needs_same_input: bool = False
 
     def next_epoch(self, step: int) -> "Position":
         return Position(step, self.epoch + 1)
@@ -219,12 +221,16 @@ class Position:
     def resume(
         self, source: DatasetInput, batches: Iterator[Nest], ranks: Ranks, step: int
     ) -> bool:
-        """Moves to the batch after `step`. False, with a warning, if this is another input."""
+        """Moves to the batch after `step`. False if this is another input."""
         try:
             if self.states:
                 source.restore(self.states, ranks)
         except ValueError as error:
-            warn(f"training goes on from the start of an epoch, as the input differs: {error}")
+            if self.needs_same_input:
+                raise ValueError(
+                    f"the checkpoint is in the middle of an epoch of another input ({error}); pass "
+                    "that input, or allow='new_input' to start an epoch of this one"
+                ) from error
             return False
         deque(islice(batches, step - self.step), 0)  # the steps of a call that raised
         return True

@@ -1,17 +1,23 @@
-"""The variables, vocabularies and statistics that checkpoints keep beside the model."""
+"""The variables and fitted features that checkpoints keep beside the model."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.errors import excerpt, warn
+from feedline.errors import excerpt
 from feedline.features.statistics import Statistics
+from feedline.features.table_encoder import TableEncoder
 from feedline.features.vocabulary import Vocabulary
 from feedline.training.ranks import Ranks, launched
 from feedline.training.variable import Variable
 
 # Each has `_to_bytes` and `_from_bytes`, which are no part of the public API.
-_KINDS: dict[str, Any] = {"variable": Variable, "vocabulary": Vocabulary, "statistics": Statistics}
+_KINDS: dict[str, Any] = {
+    "variable": Variable,
+    "vocabulary": Vocabulary,
+    "statistics": Statistics,
+    "encoder": TableEncoder,
+}
 _NAME = re.compile(r"\w[\w.-]*")
 _FILE = re.compile(rf"objects/(\d+)/({'|'.join(_KINDS)})/({_NAME.pattern})")
 
@@ -56,14 +62,18 @@ class Registry:
             if not rank or content != everyone[0].get(name)
         }
 
-    def restore(self, files: Mapping[str, bytes], saved_ranks: int) -> None:
+    def restore(self, files: Mapping[str, bytes], saved_ranks: int, may_lose: bool) -> None:
         own, ranks = launched()
         for match in filter(None, map(_FILE.fullmatch, files)):  # Rank 0's come first.
             rank, kind, name = match.groups()
             if rank == "0" or (int(rank), saved_ranks) == (own, ranks):
                 self._objects[name] = _KINDS[kind]._from_bytes(files[match[0]])
-            elif saved_ranks != ranks:
-                warn(f"the number of ranks has changed, so each gets rank 0's value of {name!r}")
+            elif saved_ranks != ranks and not may_lose:
+                raise ValueError(
+                    f"the {saved_ranks} ranks of the checkpoint have different values of {name!r}, "
+                    f"which {ranks} cannot take over; resume on {saved_ranks} ranks, or pass "
+                    "allow='lost_variables' to give each rank 0's value"
+                )
 
 
 def _kind(obj: Any) -> str:
@@ -71,7 +81,8 @@ def _kind(obj: Any) -> str:
         if isinstance(obj, kind):
             return name
     raise TypeError(
-        f"register takes an fl.Variable, fl.Vocabulary or fl.Statistics, not {type(obj).__name__}"
+        "register takes an fl.Variable, fl.Vocabulary, fl.TableEncoder or fl.Statistics, not "
+        + type(obj).__name__
     )
 
 

@@ -64,6 +64,9 @@ class Adapter(ABC):
                 sums[name] += float(mean) * rows
         return {name: value / total for name, value in sums.items()}
 
+    def prepare_checkpoints(self, trusted: bool) -> None:  # noqa: B027
+        """Comes before any `save` or `load`. A checkpoint may run code only if it is `trusted`."""
+
     @abstractmethod
     def save(self) -> bytes: ...
 

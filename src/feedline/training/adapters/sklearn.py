@@ -14,6 +14,13 @@ from feedline.plan.node import Node
 from feedline.training.adapters.base import Adapter
 from feedline.training.inputs import Pair, one_pass, pairs
 
+# Fitted models hold these, and skops does not list them as safe. They keep only numbers.
+_OPTIMIZERS = {
+    f"sklearn.neural_network._stochastic_optimizers.{name}Optimizer" for name in ("Adam", "SGD")
+}
+_ZIP = b"PK"  # how a file of skops begins, and no pickle does
+_TRUST = "if you trust the files in model_dir, pass allow='checkpoint_code'"
+
 
 class SklearnAdapter(Adapter):
     kind = "sklearn"
@@ -57,11 +64,39 @@ class SklearnAdapter(Adapter):
                 means["loss"] = log_loss(y.ravel(), chances.ravel(), labels=[0, 1])
         return means
 
+    def prepare_checkpoints(self, trusted: bool) -> None:
+        try:
+            import skops.io
+        except ImportError as error:
+            raise ImportError(
+                "checkpoints of scikit-learn models need skops: pip install 'feedline[sklearn]'"
+            ) from error
+        self._skops, self._trusted = skops.io, trusted
+        try:
+            # The classes that `model_fn` itself uses are the program's choice, not the file's.
+            self._known = _OPTIMIZERS | self._unlisted_types(self._skops.dumps(self.model))
+            self._dumps = self._skops.dumps
+        except skops.io.exceptions.UnsupportedTypeException as error:
+            if not trusted:
+                raise TypeError(f"only a pickle can hold this model ({error}); {_TRUST}") from error
+            self._known, self._dumps = set(), pickle.dumps
+
+    def _unlisted_types(self, saved: bytes) -> set[str]:
+        return set(self._skops.get_untrusted_types(data=saved))
+
     def save(self) -> bytes:
-        return pickle.dumps(self.model)
+        return bytes(self._dumps(self.model))
 
     def load(self, saved: bytes) -> None:
-        model = pickle.loads(saved)
+        if saved.startswith(_ZIP):
+            types = self._unlisted_types(saved)
+            if (unknown := sorted(types - self._known)) and not self._trusted:
+                raise TypeError(f"the checkpoint would load {', '.join(unknown)}; {_TRUST}")
+            model = self._skops.loads(saved, trusted=list(types))
+        elif self._trusted:
+            model = pickle.loads(saved)
+        else:
+            raise TypeError(f"the checkpoint is a pickle, which can run any code; {_TRUST}")
         if type(model) is not type(self.model):
             raise ValueError(f"it holds a {type(model).__name__}")
         self.model = model

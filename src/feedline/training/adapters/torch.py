@@ -15,7 +15,6 @@ import torch
 import torch.distributed as dist
 
 from feedline.data.structure import Nest, rebuild
-from feedline.errors import warn
 from feedline.integrations.tensors import Transfer, to_tensors
 from feedline.plan.node import Node
 from feedline.sharing.ranks import gather
@@ -31,7 +30,6 @@ _NUMPY = [
     np.zeros(0).__reduce__()[0],
     *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
 ]
-_ALLOW = "allow that with torch.serialization.add_safe_globals before resuming"
 
 
 class TorchAdapter(Adapter):
@@ -128,8 +126,6 @@ class TorchAdapter(Adapter):
     def save(self) -> bytes:
         file = io.BytesIO()
         torch.save({name: part.state_dict() for name, part in self._parts.items()}, file)
-        if refused := _refused_in(file):
-            warn(f"loading this checkpoint will be refused, as it holds {refused}; {_ALLOW}")
         return file.getvalue()
 
     def load(self, saved: bytes) -> None:
@@ -138,7 +134,10 @@ class TorchAdapter(Adapter):
                 states = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             refused = _refused_in(io.BytesIO(saved)) or "objects"
-            raise TypeError(f"the checkpoint holds {refused}; if you trust it, {_ALLOW}") from error
+            raise TypeError(
+                f"the checkpoint holds {refused}; if you trust it, allow that with "
+                "torch.serialization.add_safe_globals before resuming"
+            ) from error
         if states.keys() != self._parts.keys():
             raise ValueError(f"it holds {', '.join(states)}")
         for name, part in self._parts.items():
