@@ -16,6 +16,7 @@ from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, Length
 from feedline.ops.collate import Collate
 from feedline.ops.collator import Collator
 from feedline.ops.pack import BestFitPack, Pack
+from feedline.ops.split import check_unbroken
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
@@ -135,6 +136,7 @@ class BatchMethods(DatasetBase):
 
         `shift` is `size` by default. Short windows at the end come unless `drop_remainder`.
         """
+        check_unbroken(self._plan)
         steps = whole("size", size, 1), whole("shift", size if shift is None else shift, 1)
         return self._wrap(
             Window(self._plan, *steps, whole("stride", stride, 1), bool(drop_remainder))

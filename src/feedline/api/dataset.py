@@ -91,7 +91,9 @@ class Dataset(
         Args:
             epoch: The epoch to give. By default the next one, as a `for` loop does.
         """
-        return DatasetIterator(self._plan, None if epoch is None else whole("epoch", epoch, 0))
+        if epoch is None:
+            return DatasetIterator(self._plan)
+        return DatasetIterator(self._plan, whole("epoch", epoch, 0), named=True)
 
     def as_numpy_iterator(self) -> DatasetIterator:
         """`iter(self)`, for tf.data programs. Elements are always NumPy's, and text is `str`."""

@@ -124,7 +124,9 @@ class TableEncoder:
 
     def save(self, path: Path, *, storage_options: StorageOptions = None) -> None:
         """Replaces a file with the vocabularies, their counts and the boundaries, as JSON."""
+        write_atomically(*store_for(path, storage_options), self._to_bytes())
 
+    def _to_bytes(self) -> bytes:
         def stored(vocabulary: Vocabulary) -> dict[str, Any]:
             counts = vocabulary.counts
             return vocabulary._to_state() | {"counts": None if counts is None else counts.tolist()}
@@ -137,12 +139,16 @@ class TableEncoder:
                 n: f.for_users(b.tolist() for b in f.parts) for n, f in self._buckets.items()
             },
         }
-        write_atomically(*store_for(path, storage_options), json.dumps(content).encode())
+        return json.dumps(content).encode()
 
     @classmethod
     def load(cls, path: Path, *, storage_options: StorageOptions = None) -> TableEncoder:
         """Reads what `save` wrote."""
+        file = existing_file(path, storage_options)
+        return cls._from_bytes(file.content(), file.path)
 
+    @classmethod
+    def _from_bytes(cls, saved: bytes, path: str | None = None) -> TableEncoder:
         def restored(state: Any) -> Any:
             if isinstance(state, list):
                 return list(map(restored, state))
@@ -150,18 +156,17 @@ class TableEncoder:
             vocabulary._counts = None if state["counts"] is None else np.array(state["counts"])
             return vocabulary
 
-        file = existing_file(path, storage_options)
         try:
-            content = json.loads(file.content())
+            content = json.loads(saved)
             if (content["format"], content["version"]) == (_FORMAT, _VERSION):
                 vocabularies = {n: restored(state) for n, state in content["vocabularies"].items()}
                 return cls(vocabularies, content["boundaries"])
         except (ValueError, KeyError, TypeError) as error:
-            raise DataError("this is not a whole file from TableEncoder.save", file.path) from error
+            raise DataError("this is not a whole file from TableEncoder.save", path) from error
         reason = (
             f"this is no TableEncoder of version {_VERSION}; if a later Feedline saved it, upgrade"
         )
-        raise DataError(reason, file.path)
+        raise DataError(reason, path)
 
 
 @dataclass(frozen=True)

@@ -146,14 +146,6 @@ class ReadFiles(FileSource):
         fused = self.decoder.fused
         return FileSource.__repr__(self) + (f".{fused!r}" if fused else "")
 
-    def unstable_origins(self) -> str | None:
-        if (root := self.files[0].stable_root) is None:
-            return None
-        return (
-            "a file in another subfolder would change the folder that these files are known by; "
-            f"pass root={root or '.'!r} to the reader, or by= to split"
-        )
-
     # Reading in order
 
     @cached_property

@@ -91,7 +91,7 @@ class Listing(Sequence[File]):
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
         entry, name = self._locate(index)
-        return replace(entry.file(name), key=self.keys[index])
+        return replace(entry.file(name), key=self.keys[index], listed_under=self._listed_under)
 
     def _locate(self, index: int) -> tuple[Matches, str]:
         index = range(len(self))[index]
@@ -129,6 +129,12 @@ class Listing(Sequence[File]):
             keys.append(names)
         return keys[0] if len(keys) == 1 else list(chain.from_iterable(keys))
 
+    @cached_property
+    def _listed_under(self) -> str | None:
+        named = {entry.folder: entry.store for entry in self.entries}
+        folders = {_canonical(store, folder) for folder, store in named.items()}
+        return _common_folder(list(folders)) if len(folders) > 1 and not self._root else None
+
     def _key_under(self, root: str, path: str) -> str:
         if self._root and not path.startswith(root):
             store, location = self._root
@@ -144,6 +150,8 @@ class Listing(Sequence[File]):
         found = (entry.file(name) for entry in self.entries for name in entry.names)
         if self._root:
             return tuple(replace(file, key=key) for file, key in zip(found, self.keys))
+        if self._listed_under is not None:
+            found = (replace(file, listed_under=self._listed_under) for file in found)
         common = _common_folder(list(self.paths()))
         searched = (entry.store.display(entry.folder) for entry in self.entries if entry.nested)
         wider = min((f for f in searched if len(f) < len(common)), key=len, default=None)

@@ -27,6 +27,8 @@ class File:
     key: str = ""  # the path within the dataset's folder, which stays when the folder moves
     # Set if a new file could change `key`: the `root=` that would keep it as the data grows.
     stable_root: str | None = field(default=None, repr=False, compare=False)
+    # Set if a list spans several folders and has no `root=`: the folder that now holds them all.
+    listed_under: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def anchor(self) -> str:
@@ -34,7 +36,8 @@ class File:
         return self.store.anchored(self.location)
 
     def keyed(self, key: str, stable_root: str | None) -> "File":
-        return File(self.path, self.size, self.stamp, self.store, self.location, key, stable_root)
+        found = self.path, self.size, self.stamp, self.store, self.location
+        return File(*found, key, stable_root, self.listed_under)
 
     def read(self, start: int = 0, stop: int | None = None, step: int = 1 << 20) -> Iterator[bytes]:
         """The bytes of a range, in pieces of `step`."""
