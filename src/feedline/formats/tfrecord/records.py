@@ -1,5 +1,8 @@
 """TFRecord framing: reading raw records, and writing them one at a time."""
 
+import os
+import sys
+import weakref
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -7,7 +10,7 @@ from feedline import _native
 from feedline._native import Damage
 from feedline.data.columns import Strings
 from feedline.data.structure import Nest
-from feedline.errors import one_of, warn
+from feedline.errors import one_of
 from feedline.formats.base import Chunk, Faults
 from feedline.formats.scanned import Frames, Scanned
 from feedline.storage.commit import Commit
@@ -50,7 +53,8 @@ class Records(Scanned):
 class TFRecordWriter:
     """Writes records to one file, which gets its name on `close()` or when the `with` block ends.
 
-    If the block raises, nothing is left behind. `Dataset.write_tfrecord` is much faster.
+    A writer that is never closed is closed when it is dropped or the program ends. If the block or
+    the program ends in an error, nothing is left behind. `Dataset.write_tfrecord` is much faster.
 
     Args:
         path: A path or URL.
@@ -58,8 +62,6 @@ class TFRecordWriter:
         overwrite: Whether to replace an existing file.
         storage_options: Passed to fsspec for a URL.
     """
-
-    _open = False
 
     def __init__(
         self,
@@ -79,11 +81,13 @@ class TFRecordWriter:
         output = store.create(self._stack.enter_context(Commit(store, [location])).drafts[0])
         self._stack.callback(output.abandon)
         self._output = Compressing(output, compression) if compression else output
-        self._pending, self._open = bytearray(), True
+        self._pending = bytearray()
+        parts = self._stack, self._output, self._pending
+        self._dropped = weakref.finalize(self, _finish_dropped, parts, os.getpid(), _fatal_error())
 
     def write(self, record: bytes) -> None:
         """Appends one record, such as the result of `fl.serialize_example`."""
-        if not self._open:
+        if not self._dropped.alive:
             raise ValueError(f"the writer of {self._path} is closed")
         if not isinstance(record, bytes | bytearray | memoryview):
             raise TypeError(
@@ -92,19 +96,16 @@ class TFRecordWriter:
         self._pending += _native.frame_record(record)
         if len(self._pending) >= 1 << 20:
             try:
-                self._output.write(self._pending)
+                self._output.write(bytes(self._pending))
             except BaseException as error:  # Part of it may be on disk, so the file is spoilt.
                 self.__exit__(type(error), error, None)
                 raise
-            self._pending = bytearray()
+            self._pending.clear()
 
     def close(self) -> None:
         """Syncs the file to disk and gives it its name."""
-        if self._open:
-            self._open = False
-            with self._stack:
-                self._output.write(self._pending)
-                self._output.finish()
+        if self._dropped.detach():
+            _finish(self._stack, self._output, self._pending)
 
     def __enter__(self) -> Self:
         return self
@@ -112,10 +113,25 @@ class TFRecordWriter:
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if kind is None:
             self.close()
-        self._open = False
+        self._dropped.detach()
         self._stack.__exit__(kind, error, traceback)
 
-    def __del__(self) -> None:
-        if self._open:
-            self.__exit__(GeneratorExit, GeneratorExit(), None)
-            warn(f"{self._path} was not written, because its writer was never closed; use `with`")
+
+def _finish(stack: ExitStack, output: Any, pending: bytearray) -> None:
+    with stack:
+        output.write(pending)
+        output.finish()
+
+
+def _finish_dropped(parts: tuple[Any, ...], process: int, earlier_error: object) -> None:
+    if process != os.getpid():  # A forked copy leaves the file alone.
+        return
+    if _fatal_error() is earlier_error:
+        _finish(*parts)
+    else:
+        parts[0].__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def _fatal_error() -> BaseException | None:
+    """The error that ends the program. A prompt or a notebook, which has `ps1`, goes on."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
