@@ -1,6 +1,7 @@
 """Columns to and from Arrow arrays."""
 
 import json
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,8 @@ from feedline.data.columns import (
     offsets_of,
     validity,
     with_validity,
+    with_zone,
+    zone_of,
 )
 from feedline.data.lists import Lists, as_lists, concat
 from feedline.data.structure import Nest, map_leaves
@@ -28,6 +31,7 @@ from feedline.data.structure import Nest, map_leaves
 # `from_arrow` makes a json column of this type. Arrow's own JSON type is delivered as text.
 JSON_VALUES = pa.opaque(pa.large_string(), "json", "feedline")
 
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # Copies often lose pandas' metadata.
 _TEXT = {pa.string().id, pa.large_string().id, pa.string_view().id}
 _BINARY = {pa.binary().id, pa.large_binary().id, pa.binary_view().id, pa.binary(1).id}
 _LISTS = (  # A map is a ListType too.
@@ -55,8 +59,16 @@ def columns_of(table: Any, as_float: Collection[str] = ()) -> dict[str, Nest]:
     """The columns of a table or record batch. Structs become dicts."""
     if len(set(names := table.schema.names)) < len(names):
         raise ValueError(f"the columns need distinct names, not {names}")
-    columns = dict(zip(names, map(from_arrow, table.columns)))
+    columns = {name: from_arrow(table[name]) for name in without_index(table.schema)}
     return columns | {name: replace(columns[name], as_float=True) for name in as_float}
+
+
+def without_index(schema: pa.Schema) -> list[str]:
+    """The names of the columns, but not of those in which pandas stored a frame's index."""
+    stored = (schema.pandas_metadata or {}).get("index_columns", ())
+    index = {name for name in stored if isinstance(name, str)}  # A range is only described.
+    names = [n for n in schema.names if n not in index and not _UNNAMED_INDEX.fullmatch(n)]
+    return names or list(schema.names)
 
 
 def gapped_integers(columns: dict[str, Nest]) -> set[str]:
@@ -97,7 +109,8 @@ def from_arrow(array: Any, copy: bool = True) -> Nest:
         return map_leaves(lambda child: _fixed(child, offsets, size), from_arrow(items, copy))
     if is_list(kind):
         offsets, items = split_list(array)
-        return map_leaves(lambda child: Lists(offsets, child, True), from_arrow(items, copy))
+        valid = validity(array) if array.null_count else None
+        return map_leaves(lambda child: Lists(offsets, child, True, valid), from_arrow(items, copy))
     # NumPy has no exact type for decimals and times of day, so they are text.
     as_text = pa.types.is_decimal(kind) or pa.types.is_time(kind) or pa.types.is_null(kind)
     if as_text or is_text(kind) or is_binary(kind):
@@ -191,6 +204,7 @@ def _numbers(array: pa.Array, copy: bool) -> Numbers:
         values = numpy_view(array.cast(pa.date32()), np.int32).astype("datetime64[D]")
     elif pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         values = numpy_view(array, f"{'M' if pa.types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+        values = values.view(with_zone(values.dtype, getattr(kind, "tz", None)))
     elif is_number(kind) or pa.types.is_boolean(kind):
         values = numpy_view(
             array, f"f{kind.bit_width // 8}" if pa.types.is_floating(kind) else str(kind)
@@ -200,7 +214,7 @@ def _numbers(array: pa.Array, copy: bool) -> Numbers:
     if not array.null_count:
         return Numbers(values.copy() if copy or not values.flags.writeable else values)
     valid, gap = validity(array), {"f": np.nan, "M": "NaT", "m": "NaT"}.get(values.dtype.kind, 0)
-    return Numbers(np.where(valid, values, np.array(gap, values.dtype)), valid)
+    return Numbers(np.where(valid, values, np.array(gap, values.dtype)).view(values.dtype), valid)
 
 
 def to_arrow(column: Nest, fixed: bool = True) -> pa.Array:
@@ -216,14 +230,16 @@ def to_arrow(column: Nest, fixed: bool = True) -> pa.Array:
         items = to_arrow(lists.child, fixed)
         if fixed and (size := lists.common_length()):
             return pa.FixedSizeListArray.from_arrays(items, size)
-        return pa.LargeListArray.from_arrays(arrow_view(lists.offsets), items)
+        nulls = None if lists.valid is None else arrow_view(~lists.valid)
+        return pa.LargeListArray.from_arrays(arrow_view(lists.offsets), items, mask=nulls)
     if isinstance(column, JsonValues):
         return pa.ExtensionArray.from_storage(pa.json_(pa.large_string()), column.flat)
     if isinstance(column, Strings):
         return column.flat
     assert isinstance(column, Numbers)
     if column.values.dtype.kind in "Mm":
-        return pa.array(column.values)
+        times, zone = pa.array(column.stacked()), zone_of(column.stored_dtype)
+        return times.view(pa.timestamp(times.type.unit, zone)) if zone else times
     return arrow_view(column.values, column.valid)
 
 

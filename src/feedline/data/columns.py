@@ -123,7 +123,8 @@ class Numbers(Column):
 
     def stacked(self) -> Array:
         if not self.as_float:
-            return self.values
+            values = self.values
+            return values if values.dtype.metadata is None else values.view(values.dtype.str)
         return np.where(self.presence(), self.values, np.nan)
 
     def first_undeliverable(self) -> tuple[int, str] | None:
@@ -355,6 +356,15 @@ def raw_bytes(array: Array) -> NDArray[np.uint8]:
 
 def is_json(dtype: np.dtype[Any]) -> bool:
     return dtype.metadata == JSON.metadata
+
+
+def with_zone(dtype: np.dtype[Any], zone: str | None) -> np.dtype[Any]:
+    """A type of UTC times that remembers their time zone for writers. Users get it without."""
+    return np.dtype(dtype, metadata={"zone": zone}) if zone else dtype
+
+
+def zone_of(dtype: np.dtype[Any]) -> str | None:
+    return dtype.metadata.get("zone") if dtype.metadata else None
 
 
 def type_name(dtype: np.dtype[Any]) -> str:

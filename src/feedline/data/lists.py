@@ -35,6 +35,7 @@ class Lists(Column):
     offsets: Index  # from 0 to len(child)
     child: Column
     ragged: bool = False  # stacks to a Ragged even when the lengths happen to be equal
+    valid: Array | None = None  # False for a null list, which users get as an empty one.
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -67,7 +68,8 @@ class Lists(Column):
     def slice(self, start: int, stop: int) -> Self:
         offsets = self.offsets[start : stop + 1]
         first, last = int(offsets[0]), int(offsets[-1])
-        return type(self)(offsets - first, self.child.slice(first, last), self.ragged)
+        valid = None if self.valid is None else self.valid[start:stop]
+        return type(self)(offsets - first, self.child.slice(first, last), self.ragged, valid)
 
     def take(self, index: Index) -> Self:
         leaf = leaf_of(self)
@@ -77,10 +79,12 @@ class Lists(Column):
             return cast(Self, taken.copy() if is_view else taken)
         starts = self.offsets[index]
         offsets = offsets_of(self.offsets[index + 1] - starts)
-        return type(self)(offsets, self.child.take(expand_ranges(starts, offsets)), self.ragged)
+        child = self.child.take(expand_ranges(starts, offsets))
+        valid = None if self.valid is None else self.valid[index]
+        return type(self)(offsets, child, self.ragged, valid)
 
     def copy(self) -> Self:
-        return type(self)(self.offsets, self.child.copy(), self.ragged)
+        return type(self)(self.offsets, self.child.copy(), self.ragged, self.valid)
 
     def stacked(self) -> Any:
         dense = densify(self)
@@ -223,7 +227,11 @@ def empty_lists_as_json(column: Column) -> Column:
 def _concat_lists(parts: Sequence[Lists]) -> Lists:
     offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
     child = concat(*(part.child for part in parts))
-    return Lists(offsets, child, any(part.ragged for part in parts))
+    joined = Lists(offsets, child, any(part.ragged for part in parts))
+    if any(part.valid is not None for part in parts):
+        flags = [np.ones(len(p), bool) if p.valid is None else p.valid for p in parts]
+        joined.valid = np.concatenate(flags)
+    return joined
 
 
 def _concat_strings(parts: Sequence[Strings]) -> Strings:
@@ -235,6 +243,13 @@ def _concat_strings(parts: Sequence[Strings]) -> Strings:
 
 
 def _concat_numbers(parts: Sequence[Numbers]) -> Numbers:
+    joined = _joined_numbers(parts)
+    if parts[0].stored_dtype.metadata:  # NumPy drops the time zone.
+        joined.values = joined.values.view(parts[0].stored_dtype)
+    return joined
+
+
+def _joined_numbers(parts: Sequence[Numbers]) -> Numbers:
     if not any(part.as_float or part.valid is not None for part in parts):
         return Numbers(np.concatenate([part.values for part in parts]))
     as_float = all(part.as_float for part in parts)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, TypeAlias
 
+import numpy as np
 import optree
+import pyarrow as pa
 
 from feedline import _native
 from feedline.data.columns import Column
@@ -57,8 +59,24 @@ def rebuild(like: tuple[Any, ...], parts: Iterable[Any]) -> tuple[Any, ...]:
     return getattr(like, "_make", tuple)(parts)
 
 
+def is_table(value: Any) -> bool:
+    """Whether it has named columns, as the tables of pandas, Polars and Arrow do."""
+    return hasattr(type(value), "columns") and hasattr(value, "__arrow_c_stream__")
+
+
+def table_fields(table: Any) -> dict[Any, Any]:
+    """A table's columns as arrays, without a pandas index."""
+    names = table.column_names if isinstance(table, pa.Table | pa.RecordBatch) else table.columns
+    if len(set(names)) < len(names):
+        raise ValueError(f"the columns need distinct names, not {list(names)}")
+    return {name: np.array(table[name]) for name in names}
+
+
 def with_plain_dicts(nest: Nest) -> Nest:
-    """Every `Mapping` as a dict. NumPy would read a tokenizer's result as an array of its keys."""
+    """Every `Mapping` and table as a dict. NumPy would read a tokenizer's result as an array of
+    its keys, and a DataFrame as a matrix of one type."""
+    if is_table(nest):
+        return table_fields(nest)
     if isinstance(nest, Mapping):
         kind = OrderedDict if type(nest) is OrderedDict else dict  # Its leaves have another order.
         return kind((key, with_plain_dicts(part)) for key, part in nest.items())

@@ -22,7 +22,7 @@ from feedline.data.lists import (
 )
 from feedline.data.ragged import Ragged
 from feedline.data.scalars import scalar_dtype, stack_scalars
-from feedline.data.structure import Nest, map_leaves, rebuild
+from feedline.data.structure import Nest, is_table, map_leaves, rebuild, table_fields
 from feedline.errors import excerpt
 
 _IMMUTABLE = {str, bytes, bool, int, float, np.float32, np.float64, np.int64}
@@ -133,6 +133,8 @@ def snapshot(value: Any) -> Any:
         return rebuild(value, map(snapshot, value))
     if kind is list:
         return value.copy() if set(map(type, value)) <= _IMMUTABLE else list(map(snapshot, value))
+    if is_table(value):
+        return table_fields(value)
     if kind is not Ragged and (
         hasattr(value, "__array__") or hasattr(value, "__array_interface__")
     ):

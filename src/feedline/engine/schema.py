@@ -12,7 +12,7 @@ from feedline.data.block import Block, join
 from feedline.data.columns import Column, type_name
 from feedline.data.feed import Feed
 from feedline.data.lists import Lists, leaf_of
-from feedline.data.structure import Nest, map_leaves
+from feedline.data.structure import Nest, leaves, map_leaves
 from feedline.engine.run import Run
 from feedline.errors import printable
 from feedline.plan.node import Node
@@ -49,10 +49,50 @@ def sample(plan: Node, count: int = 64, options: Options | None = None) -> Block
     return join(blocks) if blocks else None
 
 
-def element_spec(plan: Node) -> Nest:
+def element_spec(plan: Node, trust_functions: bool = False) -> Nest:
+    """The shapes and types of all elements. An axis has a length only if the plan fixes it.
+
+    With `trust_functions`, a length that a user's function gives at first is taken to hold. That
+    is for a consumer that checks each element.
+    """
     if (block := sample(plan)) is None:
         raise ValueError("this dataset is empty, so its elements have no shape or type")
-    return spec_of(block, plan.has("pads_to_longest"))
+    spec = spec_of(block, _lengths_may_vary(plan, trust_functions))
+    batch_axes = block.origins.rank
+    if any(any(field.shape[batch_axes:]) for field in leaves(spec)) and _mixes_shapes(plan):
+        return map_leaves(lambda field: _open_from(batch_axes, field), spec)
+    return spec
+
+
+def _lengths_may_vary(node: Node, trust_functions: bool) -> bool:
+    """Whether equal lengths in the first elements may be chance."""
+    if node.pads_to_longest:
+        return True
+    if getattr(node, "pads", False) or node.kind == "pack":
+        return False
+    if node.kind == "window" and not node.settings()["drop_remainder"]:
+        return True
+    if node.kind in ("decode_image", "decode_audio"):  # With a size, their columns are dense.
+        return True
+    if node.calls_user_code and not (node.keeps_elements or trust_functions):
+        return True
+    return any(_lengths_may_vary(source, trust_functions) for source in node.inputs)
+
+
+def _mixes_shapes(node: Node) -> bool:
+    """Whether the elements come from several datasets whose shapes differ."""
+    if (getattr(node, "pads", False) and not node.pads_to_longest) or node.kind == "pack":
+        return False
+    if len(node.inputs) > 1 and node.kind != "zip":
+        blocks = (sample(source, 1) for source in node.inputs if not source.has("single_use"))
+        specs = [spec_of(block) for block in blocks if block]
+        if any(spec != specs[0] for spec in specs):
+            return True
+    return any(map(_mixes_shapes, node.inputs))
+
+
+def _open_from(axis: int, spec: ArraySpec) -> ArraySpec:
+    return ArraySpec((*spec.shape[:axis], *[None] * len(spec.shape[axis:])), spec.dtype)
 
 
 def known_schema(plan: Node) -> Nest | None:
@@ -79,10 +119,10 @@ def summarize(plan: Node) -> str:
     return printable(text) + ">"
 
 
-def spec_of(block: Block, padded: bool = False) -> Nest:
+def spec_of(block: Block, unsure: bool = False) -> Nest:
     """What a sample of elements shows. Batch axes vary unless the remainder is dropped.
 
-    After padding to each batch's longest row, equal lengths in a sample are only chance.
+    If `unsure`, equal lengths within the rows of the sample are only chance.
     """
     open_axes, origins = 0, block.origins
     while isinstance(origins, Lists):
@@ -91,7 +131,8 @@ def spec_of(block: Block, padded: bool = False) -> Nest:
     def spec(column: Column) -> ArraySpec:
         shape: list[int | None] = []
         while isinstance(column, Lists):
-            varies = column.ragged or len(shape) < open_axes or (padded and bool(shape))
+            within_rows = len(shape) >= block.origins.rank
+            varies = column.ragged or len(shape) < open_axes or (unsure and within_rows)
             shape.append(None if varies else column.common_length())
             column = column.child
         return ArraySpec((*shape, *leaf_of(column).shape), column.dtype)

@@ -22,7 +22,7 @@ def to_tf(plan: Node) -> Any:
 
 def from_passes(plan: Node, one_pass: Callable[[], Any], count: int) -> Any:
     """A dataset with the plan's types. `one_pass` gives an iterator that has `close`."""
-    specs = element_spec(plan)
+    specs = element_spec(plan, trust_functions=True)  # TensorFlow raises at any other shape.
     with DatasetIterator(preview(plan), 0) as sample:
         signature = map_leaves(_tensor_spec, specs, next(sample))
     caller = copy_context()  # It holds `fl.options`; TensorFlow iterates on its own threads.

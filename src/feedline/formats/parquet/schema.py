@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from feedline.config import MIB, current_options
-from feedline.data.arrow import is_number
+from feedline.data.arrow import is_number, without_index
 from feedline.errors import DataError, excerpt, name_list
 from feedline.formats.missing import by_field
 from feedline.formats.parquet.arrow_file import Unreadable
@@ -33,7 +33,7 @@ class Schema:
         readable = self._readable(files)
         file, footer = next(readable)
         stored = {field.name: field for field in footer.schema}
-        names = footer.schema.names if columns is None else name_list(columns)
+        names = without_index(footer.schema) if columns is None else name_list(columns)
         if dtype is not None and not isinstance(dtype, Mapping):
             dtype = dict.fromkeys(names, dtype)
         asked = by_field(dtype or {}, stored)
@@ -64,7 +64,7 @@ class Schema:
         if (last := self._last) and last[0].equals(footer.schema):
             return last[1]
         names = footer.schema.names
-        extra = set(names).difference(self.types) if self._all_columns else set()
+        extra = set(without_index(footer.schema) if self._all_columns else ()) - set(self.types)
         if unmatched := set(self.types).difference(names) | extra:
             reason = (
                 f"column {excerpt(min(unmatched))} is not in every file; "
