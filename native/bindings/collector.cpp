@@ -6,12 +6,16 @@
 #include <numpy/arrayobject.h>
 
 #include <cmath>
+#include <utility>
 #include <vector>
 
 namespace feedline {
 namespace {
 
 constexpr int kDeepest = 32;
+// `LARGE` and `SAMPLE` in data/narrowing.py.
+constexpr double kLarge = 1 << 15;
+constexpr size_t kSample = 1024;
 
 // One part of the elements. The first element sets its form, which every later one must have.
 class Part {
@@ -72,7 +76,8 @@ class Part {
     }
   }
 
-  // The structure of an element, with [values, offsets or None, whether text] for each leaf.
+  // The structure of an element. Each leaf is [values, offsets or None, whether text], followed
+  // by its first large Python floats, each as (position among the values, float64).
   nb::object finish(size_t rows) {
     nb::list out;
     for (Part& part : parts_) out.append(part.finish(rows));
@@ -88,6 +93,8 @@ class Part {
     out.append(item_size_ ? numbers(items) : (values_.truncate(items), to_numpy(values_)));
     out.append(nested ? to_numpy(offsets_) : nb::none());
     out.append(scalar_type_.ptr() == reinterpret_cast<PyObject*>(&PyUnicode_Type));
+    for (const auto& [item, value] : large_)
+      if (item < items) out.append(nb::make_tuple(item, value));
     return out;
   }
 
@@ -125,7 +132,9 @@ class Part {
     }
     if (PyFloat_CheckExact(object)) {
       const double given = PyFloat_AS_DOUBLE(object);
-      const float number = static_cast<float>(given);  // NumPy warns of an overflow.
+      const float number = static_cast<float>(given);  // Python reports an overflow.
+      if (std::abs(given) >= kLarge && large_.size() < kSample && std::isfinite(given))
+        large_.emplace_back(values_.data.size() / sizeof number, given);
       return values_.data.append(&number, sizeof number), std::isinf(number) == std::isinf(given);
     }
     if (PyBool_Check(object)) return values_.data.push(object == Py_True), true;
@@ -184,6 +193,7 @@ class Part {
   std::vector<npy_intp> shape_;
   Packed values_;  // Numbers use only its `data`.
   Buffer<int64_t> offsets_;
+  std::vector<std::pair<size_t, double>> large_;
 };
 
 struct Collector {

@@ -47,11 +47,15 @@ def test_jax_never_wraps_an_integer_and_raises_in_turn(jax):
         assert [int(batch["id"][0]) for batch in dataset.to_jax()] == [1, 2, 2**31, 4]
 
 
-def test_jax_warns_once_where_it_rounds_a_float():
+def test_jax_rounds_measurements_and_refuses_to_merge_timestamps():
     assert len(list(fl.from_tensor_slices(np.array([0.5, np.nan])).to_jax())) == 2
-    with pytest.warns(fl.FeedlineWarning, match="rounds field 'x'.*dtype='float32'") as caught:
-        list(fl.from_tensor_slices({"x": np.array([0.1, 0.2])}).to_jax())
-    assert len(caught) == 1
+    assert list(fl.from_tensor_slices(np.array([0.1, 2e9 / 3])).to_jax()) == list(
+        np.float32([0.1, 2e9 / 3])
+    )
+    times = fl.from_tensor_slices({"x": 1.7e9 + np.arange(20)})
+    for dataset in times, times.batch(20):
+        with pytest.raises(ValueError, match="field 'x' as float32, which would merge"):
+            list(dataset.to_jax())
 
 
 SHARDED = """

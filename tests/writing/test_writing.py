@@ -76,16 +76,16 @@ def test_what_cannot_be_written_leaves_nothing(tmp_path, dataset, message):
     assert os.listdir(tmp_path) == []
 
 
-def test_narrowing_warns_only_where_it_loses_much(tmp_path):
+def test_narrowing_fails_only_where_it_loses_much(tmp_path):
     def write(values):
         fl.from_tensor_slices({"t": np.array(values)}).write_tfrecord(
             tmp_path / "a", overwrite=True
         )
 
     write(np.random.default_rng(0).random(50_000))
-    with pytest.warns(fl.FeedlineWarning, match="'t' merges"):
+    with pytest.raises(fl.DataError, match="'t' would merge"):
         write(1.7e9 + np.arange(10.0))
-    with pytest.warns(fl.FeedlineWarning, match="'t' overflows"):
+    with pytest.raises(fl.DataError, match="'t' would change"):
         write([1e300])
     with pytest.raises(fl.DataError, match="too large for int64"):
         write(np.array([2**63], np.uint64))
@@ -224,8 +224,6 @@ def test_record_writer(tmp_path):
     with pytest.raises(KeyError), fl.TFRecordWriter(path) as writer:
         writer.write(b"a")
         raise KeyError
-    with pytest.warns(fl.FeedlineWarning, match="never closed"):
-        fl.TFRecordWriter(path).write(b"a")
     assert os.listdir(tmp_path) == []
     with fl.TFRecordWriter(path) as writer:
         writer.write(b"a")

@@ -11,7 +11,7 @@ from feedline.ops import (
     fields,
     positions,
 )
-from feedline.ops.fields import Choice
+from feedline.ops.fields import Choices, checked
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
@@ -19,21 +19,23 @@ if TYPE_CHECKING:
 
 class FieldMethods(DatasetBase):
     @must_use
-    def select(self, *names: str, **choices: Choice) -> Dataset:
+    def select(self, *names: str, **choices: Choices) -> Dataset:
         """Keeps, renames and stacks fields: `select("a", b="old", x=["c", "d"], z=slice(0, 8))`.
 
         A field is chosen by name, or by its position in the first element. A list or slice stacks
-        its fields into a vector, which is float32 if any of them is a float; an integer that would
-        be rounded is an error.
+        its fields into a vector, which is float32 if any of them is a float; it is an error if that
+        would round an integer, or merge close values such as timestamps. A dict of choices gives a
+        dict of fields.
         """
         if (not names and not choices) or not all(isinstance(name, str) for name in names):
             raise TypeError("select takes names, as in select('a', 'b') or select(x=['a', 'b'])")
-        return self._wrap(fields.Select(self._plan, {name: name for name in names} | choices))
+        chosen = {name: checked(choice) for name, choice in choices.items()}
+        return self._wrap(fields.Select(self._plan, {name: name for name in names} | chosen))
 
     @must_use
-    def as_tuple(self, *choices: Choice) -> Dataset:
+    def as_tuple(self, *choices: Choices) -> Dataset:
         """Turns dicts into tuples of the fields chosen as in `select`; by default, of all."""
-        return self._wrap(fields.AsTuple(self._plan, choices))
+        return self._wrap(fields.AsTuple(self._plan, tuple(map(checked, choices))))
 
     @must_use
     def with_origin(self) -> Dataset:

@@ -20,6 +20,13 @@ def scalar_dtype(kind: type) -> np.dtype[Any] | None:
     return next((dtype for base, dtype in _PYTHON_TYPES.items() if issubclass(kind, base)), None)
 
 
+def widened(value: Any) -> Any:
+    """A number or lists of them, with Python's floats marked to stay float64."""
+    if isinstance(value, list | tuple):
+        return list(map(widened, value))
+    return np.float64(value) if isinstance(value, float) else value
+
+
 def stack_scalars(rows: Sequence[Any], promote: bool) -> Column:
     """With `promote`, numbers of several types get a common one, unless it would round one."""
     kinds = set(map(type, rows))
@@ -30,7 +37,12 @@ def stack_scalars(rows: Sequence[Any], promote: bool) -> Column:
     if strings:
         return Strings.from_objects(rows, text=dtypes[0] == TEXT)
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
-    array = np.array(rows, np.result_type(*(floats or dtypes)))
+    try:
+        with np.errstate(over="raise"):
+            array = np.array(rows, np.result_type(*(floats or dtypes)))
+    except FloatingPointError:
+        largest = max((row for row in rows if abs(row) < np.inf), key=abs)
+        raise ValueError(f"{largest} is too large for {floats[0]}; wrap it in np.float64") from None
     if array.dtype.kind == "f" and len(floats) < len(dtypes):
         for given, held in zip(rows, array.tolist()):
             if isinstance(given, int | np.integer) and int(given) != held:

@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from feedline.data.columns import Array
+from feedline.data.narrowing import Narrowing
 from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, map_named
 from feedline.engine.count import count
 from feedline.engine.iterator import DatasetIterator
-from feedline.errors import warn, whole
+from feedline.errors import whole
 from feedline.integrations.delivery import convert
 from feedline.integrations.device_prefetch import Ahead
 from feedline.plan.node import Node
@@ -58,7 +59,7 @@ class DevicePut:
 
     sharding: Any
     ranks: tuple[int, int] | None = None  # the rank and world size whose rows come, if known
-    _rounded: set[str] = field(default_factory=set)  # the fields already warned about
+    _narrowing: Narrowing = field(default_factory=Narrowing)
 
     def __post_init__(self) -> None:
         if not (self.ranks and self._needed_ranks) or self.ranks == self._needed_ranks:
@@ -117,18 +118,16 @@ class DevicePut:
             return array
         with np.errstate(over="ignore"):
             narrow = array.astype(dtype)
-        changed = (narrow != array) & (array == array)
-        if changed.any() and dtype.kind in "iu":
+        if dtype.kind in "iu" and (changed := narrow != array).any():
             raise OverflowError(
                 f"{name} holds {array[changed][0]}, which does not fit JAX's {dtype}; "
                 f"leave the field out, {_WIDEN}"
             )
-        if changed.any() and name not in self._rounded:
-            warn(
-                f"JAX rounds {name} from {array.dtype} to {dtype}; "
+        if dtype.kind == "f" and (loss := self._narrowing.loss(name, array)):
+            raise ValueError(
+                f"JAX holds {name} as {dtype}, which {loss[1]}; "
                 f"read it with dtype='{dtype}' to accept that, {_WIDEN}"
             )
-            self._rounded.add(name)
         return narrow
 
 

@@ -1,17 +1,18 @@
 """One call of a user's function on a block of rows, with its results as columns."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.data.block import Block, join
-from feedline.data.collector import collect
+from feedline.data.collector import take_elements
 from feedline.data.columns import Column, Numbers
 from feedline.data.json_results import keeping_json
 from feedline.data.lists import Lists, as_lists
+from feedline.data.narrowing import LargeFloats, large_floats
 from feedline.data.structure import Nest, leaves, map_leaves, map_named, with_plain_dicts
 from feedline.data.values import stack, to_column
 from feedline.plan.seeds import mix
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
     error: Exception | None
     seconds: float = 0
     raised: bool = False  # The function itself raised the error, for that one row.
+    large: Sequence[LargeFloats] = ()
 
     @property
     def nbytes(self) -> int:
@@ -73,29 +75,33 @@ class Call:
                 raised.append(error)
 
         values = map(bool, results()) if self.predicate else results()
-        data, count, misfit = collect(values, self.most_bytes)
+        (data, count, misfit), large = take_elements(values, self.most_bytes)
         seconds = time.perf_counter() - began
         if misfit or not raised:
-            return Outcome(data, count, misfit, seconds)
-        return Outcome(data, count, raised.pop(), seconds, raised=True)
+            return Outcome(data, count, misfit, seconds, large=large)
+        return Outcome(data, count, raised.pop(), seconds, raised=True, large=large)
 
     def _on_batch(self, block: Block) -> Outcome:
         if not (failure := self._attempt(block)).error:
             return failure
         # Rows are independent, so halving finds the one at fault and saves those before it.
         good: list[Block] = []
+        large: list[LargeFloats] = []
         suspect, tried = block, True
         while len(suspect) > 1:
             half = suspect.slice(0, len(suspect) // 2)
             if tried := bool((outcome := self._attempt(half)).error):
                 suspect, failure = half, outcome
             else:
+                before = sum(map(len, good))
+                large += [field._replace(rows=field.rows + before) for field in outcome.large]
                 good.append(half.with_data(outcome.data))
                 suspect = suspect.slice(len(half))
         if not tried:  # If the last suspect passes alone, the error was no single row's.
             alone = self._attempt(suspect)
             failure = alone if alone.error else failure._replace(raised=False)
-        return failure._replace(data=join(good).data if good else (), rows=sum(map(len, good)))
+        data = join(good).data if good else ()
+        return failure._replace(data=data, rows=sum(map(len, good)), large=large)
 
     def _attempt(self, block: Block) -> Outcome:
         """The results of all rows, or of none."""
@@ -106,13 +112,14 @@ class Call:
         except Exception as error:
             return Outcome((), 0, error, raised=True)
         try:
-            return Outcome(self._columns(result, block), len(block), None)
+            return self._outcome(result, block)
         except Exception as error:
             return Outcome((), 0, error)
 
-    def _columns(self, result: Any, block: Block) -> Nest:
+    def _outcome(self, result: Any, block: Block) -> Outcome:
         # Where lengths may vary, whether they do in this call must not decide the column's kind.
         unsure = any(isinstance(c, Lists) and not c.ragged for c in leaves(block.data))
+        large: list[LargeFloats] = []
 
         def checked(name: str, values: Any) -> Column:
             column = stack(values, promote=True) if isinstance(values, list) else to_column(values)
@@ -123,6 +130,7 @@ class Call:
                     f"a batch function must return one result for each element, but {name} has "
                     f"{len(column)} for {len(block)}; to drop elements, use filter_batches"
                 )
+            large.extend(large_floats(name, values, column))
             return column
 
         data = map_named(checked, with_plain_dicts(result))
@@ -132,4 +140,4 @@ class Call:
             raise TypeError(
                 "filter_batches needs a function that returns one bool for each element"
             )
-        return data
+        return Outcome(data, len(block), None, large=large)

@@ -1,6 +1,6 @@
 """Operators that rearrange the fields of each element."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -12,9 +12,11 @@ from feedline.data.block import Block
 from feedline.data.columns import Column, Dense, JsonValues, Numbers, Strings
 from feedline.data.cursor import START, Cursor
 from feedline.data.lists import Lists, concat, densify, describe_type
+from feedline.data.narrowing import MERGES, SAMPLE, Narrowing, large_cells
+from feedline.data.origins import ROW_MASK
 from feedline.data.structure import Nest, map_leaves
 from feedline.engine.run import Run
-from feedline.engine.schema import sample
+from feedline.engine.schema import preview, sample
 from feedline.errors import excerpt
 from feedline.formats.base import Projection
 from feedline.plan.node import Node, RowWise, setting
@@ -22,6 +24,31 @@ from feedline.plan.rewrite import chain, peel
 
 Key: TypeAlias = str | int
 Choice: TypeAlias = Key | slice | Sequence[Key | slice]
+Choices: TypeAlias = Choice | Mapping[Any, "Choices"]  # A dict of choices gives a dict of fields.
+
+
+def checked(choice: Any) -> Choices:
+    """A user's choice, with an order that is the same in every process and every pass."""
+    if isinstance(choice, Mapping):
+        return {key: checked(part) for key, part in choice.items()}
+    if isinstance(choice, set | frozenset):
+        raise TypeError(
+            "a set has another order in each process, so its fields cannot be stacked; "
+            "pass a list, such as sorted(names)"
+        )
+    return cast(Choice, list(choice) if isinstance(choice, Iterator) else choice)
+
+
+def _flat(choices: Iterable[Choices]) -> Iterator[Choice]:
+    for choice in choices:
+        yield from _flat(choice.values()) if isinstance(choice, Mapping) else [choice]
+
+
+def _filled(choices: Choices, parts: Iterator[Any]) -> Any:
+    """The dicts of `choices`, with the next of `parts` in place of each choice."""
+    if isinstance(choices, Mapping):
+        return {key: _filled(choice, parts) for key, choice in choices.items()}
+    return next(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +65,48 @@ class Selection(RowWise):
     def with_choices(self, choices: Iterable[Choice]) -> Self:
         raise NotImplementedError
 
+    def _select(self, run: Run, block: Block, narrowing: Narrowing) -> "tuple[_Fields, Nest]":
+        fields = _Fields(run, block, narrowing)
+        return fields, self.assemble([fields.choose(c) for c in self.choices(fields.names)])
+
     def transform(self, run: Run, block: Block) -> Block:
-        fields = _Fields(run, block)
-        return fields.finish(self.assemble(map(fields.choose, self.choices(fields.names))))
+        """For a reader, which calls it on blocks in any order, and may have stacked them already.
+
+        Large values at the start of a file are therefore judged by a look at the source.
+        """
+        fields, data = self._select(run, block, Narrowing(sample=0))
+        if self._loss != [None] and (row := fields.first_large_at_start()) is not None:
+            self._loss[:] = self._loss or [self._loss_in_source(run)]
+            fields.faults += [(row, reason) for reason in self._loss if reason]
+        return fields.finish(data)
+
+    def _loss_in_source(self, outer: Run) -> str | None:
+        source = preview(peel(self.input, lambda step: step.ignores_fields)[0])
+        options = replace(outer.options, threads=1, block_rows=SAMPLE)
+        narrowing, left = Narrowing(), SAMPLE
+        # Any error is raised at its row, if the pass gets there.
+        with suppress(Exception), Run.start(source, options=options) as run:
+            run.shared.skipped.quiet = True
+            names = source.field_names()
+            if names and (used := _projection(names, list(self.choices(names)))):
+                source = source.project(used.names)
+            for block in run.execute(source):
+                fields, _ = self._select(run, block.slice(0, left), narrowing)
+                if merges := [fault for fault in fields.faults if MERGES in fault[1]]:
+                    return min(merges)[1]
+                if (left := left - len(block)) <= 0:
+                    break
+        return None
 
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         by_position = any(map(_positional, self.choices([0])))
         names = self._first_names(run, cursor) if by_position else []
+        narrowing = Narrowing()
         for block in run.open(self.input, cursor):
             if names and set(names) == set(block.data):
                 block = block.with_data({name: block.data[name] for name in names})
-            yield self.transform(run, block)
+            fields, data = self._select(run, block, narrowing)
+            yield fields.finish(data)
 
     def _first_names(self, run: Run, cursor: Cursor) -> list[Any]:
         """Within a pass, keys keep one order. This looks it up if a pass may have another."""
@@ -63,6 +121,7 @@ class Selection(RowWise):
 
     # The optimiser's copies share it, so that the first row is computed only once more.
     _names: list[list[Any]] = field(default_factory=list, kw_only=True, metadata={"tuning": True})
+    _loss: list[str | None] = field(default_factory=list, kw_only=True, metadata={"tuning": True})
 
     def optimize(self) -> Node:
         """Has the source read only the fields in use, and if it comes just before, choose them."""
@@ -71,7 +130,7 @@ class Selection(RowWise):
         if names:
             with suppress(KeyError):  # It is raised when the first block comes.
                 resolver = _Names(names)
-                node = self.with_choices(map(resolver.resolve, self.choices(names)))
+                node = self.with_choices([resolver.resolve(c) for c in self.choices(names)])
                 used = _projection(names, list(node.choices(names)))
         # A rank's share moves rows by number, so its source can do the step as well.
         if all(step.shares_among_ranks for step in steps) and (fused := source.fuse(node, used)):
@@ -98,13 +157,13 @@ def _projection(names: Sequence[str], choices: Sequence[Any]) -> Projection | No
 class Select(Selection):
     kind = "select"
 
-    fields: dict[str, Choice] = setting("fields")
+    fields: dict[str, Choices] = setting("fields")
 
     def choices(self, names: Sequence[Any]) -> Iterable[Choice]:
-        return self.fields.values()
+        return _flat(self.fields.values())
 
     def assemble(self, parts: Iterable[Nest]) -> Nest:
-        return dict(zip(self.fields, parts))
+        return _filled(self.fields, iter(parts))
 
     def with_choices(self, choices: Iterable[Choice]) -> Self:
         return replace(self, fields=self.assemble(choices))
@@ -114,16 +173,17 @@ class Select(Selection):
 class AsTuple(Selection):
     kind = "as_tuple"
 
-    fields: tuple[Choice, ...] = setting("fields")
+    fields: tuple[Choices, ...] = setting("fields")
 
     def choices(self, names: Sequence[Any]) -> Iterable[Choice]:
-        return self.fields or names
+        return _flat(self.fields) if self.fields else names
 
     def assemble(self, parts: Iterable[Nest]) -> Nest:
-        return tuple(parts)
+        rest = iter(parts)
+        return tuple([_filled(choice, rest) for choice in self.fields] or rest)
 
     def with_choices(self, choices: Iterable[Choice]) -> Self:
-        return replace(self, fields=tuple(choices))
+        return replace(self, fields=self.assemble(choices))
 
 
 class WithOrigin(RowWise):
@@ -169,23 +229,40 @@ class _Names:
 class _Fields(_Names):
     """Picks and stacks the fields of one block."""
 
-    def __init__(self, run: Run, block: Block) -> None:
+    def __init__(self, run: Run, block: Block, narrowing: Narrowing) -> None:
         if not isinstance(block.data, dict | tuple):
             raise TypeError("fields can be chosen from dicts and tuples, not from a single array")
-        self._run, self._block = run, block
+        self._run, self._block, self._narrowing = run, block, narrowing
         self._fields = block.data if isinstance(block.data, dict) else dict(enumerate(block.data))
         super().__init__(self._fields)
         self._used: set[Any] = set()
-        self._faults: list[tuple[int, str]] = []
+        self._stacks: list[Nest] = []
+        self.faults: list[tuple[int, str]] = []
 
     def choose(self, choice: Choice) -> Nest:
         if isinstance(choice, str | int | np.integer):
             return self._taken(self._name(choice))
         if type(choice) is tuple and not _positional(choice) and choice in self._fields:
-            return self._taken(choice)  # The reader has stacked them; see `Projection`.
-        if not (names := list(self.resolve(choice))):
+            stack = self._taken(choice)  # The reader has stacked them; see `Projection`.
+        elif names := list(self.resolve(choice)):
+            stack = self._stack(names, [self._fields[name] for name in names])
+        else:
             raise ValueError(f"{choice} chooses none of the fields {excerpt(self.names, 300)}")
-        return self._stack(names, [self._fields[name] for name in names])
+        self._stacks.append(stack)
+        return stack
+
+    def first_large_at_start(self) -> int | None:
+        """The first row that is among its file's first, and has a large value in a float stack."""
+        origins = self._block.origins
+        # Columns that are still `Unstacked` are float32 or small in the file.
+        stacks = [s.values for s in self._stacks if type(s) is Numbers and s.dtype == np.float32]
+        if not (stacks and isinstance(origins, Numbers) and len(origins)):
+            return None
+        if origins.values.item(0) & ROW_MASK >= SAMPLE:
+            return None
+        early = int(np.count_nonzero(origins.values[:SAMPLE] & ROW_MASK < SAMPLE))
+        rows = [large_cells(stack[:early])[:1] // stack.shape[1] for stack in stacks]
+        return min(np.concatenate(rows).tolist(), default=None)
 
     def _taken(self, name: Any) -> Nest:
         if name in self._used:
@@ -194,15 +271,15 @@ class _Fields(_Names):
         return self._fields[name]
 
     def finish(self, data: Nest) -> Block:
-        return self._run.origins.cut_at_first(self._faults, self._block.with_data(data))
+        return self._run.origins.cut_at_first(self.faults, self._block.with_data(data))
 
     def _stack(self, names: list[Any], columns: list[Any], batch_axes: int | None = None) -> Column:
         """Joins scalars and vectors into one vector, behind any batch axes."""
         depth = self._block.origins.rank if batch_axes is None else batch_axes
         if depth and all(isinstance(column, Lists) for column in columns):
-            known = len(self._faults)
+            known = len(self.faults)
             child = self._stack(names, [column.child for column in columns], depth - 1)
-            self._faults[known:] = [(columns[0].row_of(r), why) for r, why in self._faults[known:]]
+            self.faults[known:] = [(columns[0].row_of(r), why) for r, why in self.faults[known:]]
             return Lists(columns[0].offsets, child)
 
         parts = [densify(column) if isinstance(column, Column) else column for column in columns]
@@ -240,21 +317,22 @@ class _Fields(_Names):
                 if part.as_float:
                     values[place][~part.valid] = np.nan
                 elif dtype.kind == "f" and (fault := part.first_undeliverable()):
-                    self._faults.append((fault[0], f"field {name!r} {fault[1]}"))
+                    self.faults.append((fault[0], f"field {name!r} {fault[1]}"))
         return Numbers(values, valid)
 
     def _check_narrowing(self, name: Any, given: Any, held: Any) -> None:
         if given.dtype.kind == "f":
-            changed = np.isinf(held) & np.isfinite(given)
+            loss = self._narrowing.loss((len(self._stacks), name), given)
+        elif (changed := held.astype(given.dtype) != given).any():
+            loss = int(changed.argmax()), f"would change {given.flat[changed.argmax()]}"
         else:
-            changed = held.astype(given.dtype) != given
-        if changed.any():
-            place = np.unravel_index(changed.argmax(), changed.shape)
+            loss = None
+        if loss:
             reason = (
-                f"stacking field {name!r} as float32 would change {given[place]}; "
+                f"stacking field {name!r} as float32 {loss[1]}; "
                 "select it by itself, or read it with dtype='float32' to accept that"
             )
-            self._faults.append((int(place[0]), reason))
+            self.faults.append((loss[0] // given[0].size, reason))
 
 
 def _stack_strings(parts: list[Strings]) -> Strings:

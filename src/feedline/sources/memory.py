@@ -12,6 +12,7 @@ from feedline.data.block import Block
 from feedline.data.columns import Column, Index, Numbers, Strings, type_name
 from feedline.data.cursor import Json
 from feedline.data.lists import flatten
+from feedline.data.narrowing import Narrowing, large_floats
 from feedline.data.structure import Nest, leaves, map_leaves, map_named, with_plain_dicts
 from feedline.data.values import to_column
 from feedline.engine.parallel_step import Converted
@@ -155,9 +156,12 @@ def _bytes_of(column: Column) -> bytes:
 def slices_of(tensors: Any) -> FromTensorSlices:
     def convert(name: str, values: Any) -> Column:
         try:
-            return MemoryMap(np.asarray(values)) if _is_memory_map(values) else to_column(values)
+            column = MemoryMap(np.asarray(values)) if _is_memory_map(values) else to_column(values)
         except TypeError as error:
             raise TypeError(f"from_tensor_slices cannot slice {name}: {error}") from None
+        if loss := Narrowing().python_loss(large_floats(name, values, column)):
+            raise loss[1]
+        return column
 
     data = map_named(convert, with_plain_dicts(tensors))
     if len({len(column) for column in leaves(data)}) != 1:

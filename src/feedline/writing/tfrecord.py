@@ -1,7 +1,7 @@
 """Writing rows as Examples or SequenceExamples."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from feedline import _native
 from feedline.data.block import Block
 from feedline.data.columns import Array, Column, Index, Numbers, Strings
 from feedline.data.lists import Lists, as_lists, flatten, leaf_of, row_of_cell, with_leaf
+from feedline.data.narrowing import Narrowing, large_floats
 from feedline.data.values import one_row
 from feedline.engine.run import Run
-from feedline.errors import DataError, excerpt, name_list, warn
+from feedline.errors import DataError, excerpt, name_list
 from feedline.formats.tfrecord.features import kind_of
 from feedline.writing.encoder import Columns, Encoder
 
@@ -24,7 +25,7 @@ class ExampleEncoder(Encoder):
     def __init__(self, sequences: Collection[str] = (), framed: bool = True) -> None:
         self._sequences = set(name_list(sequences))
         self._framed = framed
-        self._warned: set[str] = set()
+        self._narrowing = Narrowing()
 
     def prepare(self, run: Run, block: Block) -> Block:
         columns, faults = self.narrow(block.data)
@@ -42,7 +43,7 @@ class ExampleEncoder(Encoder):
             leaf = leaf_of(column)
             if isinstance(leaf, Numbers):
                 values = self._numbers(name, leaf.values)
-                faults += _unwritable(name, column)
+                faults += _unwritable(name, column) + self._lost(name, column)
                 column = with_leaf(column, Numbers(values, leaf.valid))
             narrowed[name] = column
         return narrowed, faults
@@ -68,14 +69,18 @@ class ExampleEncoder(Encoder):
                 f"TFRecord cannot hold {name!r}, which is {values.dtype}; convert it first"
             )
         with np.errstate(over="ignore"):
-            narrow = values.astype(np.float32, copy=False)
-        if values.itemsize > 4 and name not in self._warned and (loss := _loss(values, narrow)):
-            self._warned.add(name)
-            warn(
-                f"TFRecord holds only float32, in which {excerpt(name)} {loss}; "
-                "write it as int64 or text"
-            )
-        return narrow
+            return values.astype(np.float32, copy=False)
+
+    def _lost(self, name: str, column: Column) -> list[tuple[int, str]]:
+        values = cast(Numbers, leaf_of(column)).values
+        wide = values.dtype.kind == "f" and values.itemsize > 4
+        if not (wide and (loss := self._narrowing.loss(name, values))):
+            return []
+        reason = (
+            f"TFRecord holds only float32, which in field {name!r} {loss[1]}; "
+            "write it as int64 or text, or convert it to float32 to accept that"
+        )
+        return [(int(row_of_cell(column, loss[0])), reason)]
 
     def encode(self, columns: Columns) -> tuple[Any, Index]:
         rows = len(next(iter(columns.values()))) if columns else 1
@@ -118,18 +123,6 @@ def _unwritable(name: str, column: Column) -> list[tuple[int, str]]:
     return [(int(row_of_cell(column, bad.argmax())), f"field {name!r} {why}")] if bad.any() else []
 
 
-def _loss(wide: Array, narrow: Array) -> str | None:
-    """Rounding is expected. Overflow is not, nor values falling together more than by chance."""
-    if (overflow := np.isinf(narrow) & np.isfinite(wide)).any():
-        return f"overflows at {wide[overflow][0]}"
-    sample = wide.ravel()[:4096]
-    distinct = np.unique(sample[np.isfinite(sample)])
-    merged = distinct[1:][np.diff(distinct.astype(np.float32)) == 0]
-    if len(merged) > len(distinct) / 100:
-        return f"merges distinct values such as {merged[0]}"
-    return None
-
-
 def _untyped(value: Any) -> bool:
     """An empty list. Written as floats, it would clash with other records' integers or strings."""
     return isinstance(value, list | tuple) and not value
@@ -152,6 +145,9 @@ def serialize_example(features: Mapping[str, Any], *, sequences: Collection[str]
         for name, value in features.items()
         if value is not None and not (_untyped(value) and name not in name_list(sequences))
     }
+    large = (field for n in given for field in large_floats(repr(n), [features[n]], given[n]))
+    if loss := Narrowing().python_loss(large):
+        raise loss[1]
     columns, faults = encoder.narrow(given)
     if faults:
         raise DataError(faults[0][1])
