@@ -68,7 +68,7 @@ def test_rows_batches_and_saved_copies_agree(tmp_path):
     encoder = fl.TableEncoder.fit(
         rows.ragged_batch(7), ["sparse", "tags"], {"dense": 3, "label": 2}
     )
-    assert encoder.vocabularies["tags"].counts.tolist() == [20, 10]
+    assert encoder.vocabularies["tags"].counts.tolist() == [0, 20, 10]
     assert encoder.boundaries["label"].tolist() == [10]
     expected = everywhere(rows.map_batches(encoder))
     assert elements(rows.map(encoder)) == expected
@@ -79,7 +79,7 @@ def test_rows_batches_and_saved_copies_agree(tmp_path):
         pickle.loads(pickle.dumps(encoder)),
     ):
         assert elements(rows.map_batches(copy)) == expected
-        assert copy.vocabularies["tags"].counts.tolist() == [20, 10]
+        assert copy.vocabularies["tags"].counts.tolist() == [0, 20, 10]
 
 
 def test_a_common_least_value_gets_a_bucket_of_its_own():

@@ -214,12 +214,11 @@ def test_files_of_other_types_and_encodings(save):
 
 
 def test_files_that_are_probably_not_what_was_meant(save):
-    with pytest.warns(fl.FeedlineWarning, match="part of the words"):
-        assert "the\t9" in Vocabulary.from_file(save("the\t9\nof\t5\n"))
-    with pytest.warns(fl.FeedlineWarning, match="line 3 has only spaces"):
-        assert len(Vocabulary.from_file(save("a\nb\n   \n"))) == 3
-    with pytest.warns(fl.FeedlineWarning, match="get_vocabulary"):
-        assert Vocabulary.from_file(save("[UNK]\na\n"), numbering="keras").lookup("a") == 2
+    assert len(Vocabulary.from_file(save("a\nb\n   \n"))) == 3
+    keras = save("[UNK]\na\n")
+    with pytest.raises(fl.DataError, match="get_vocabulary"):
+        Vocabulary.from_file(keras, numbering="keras")
+    assert Vocabulary.from_file(keras, numbering="keras", delimiter="\n").lookup("a") == 2
 
 
 def test_from_file_in_a_mapped_function_reads_once(save, monkeypatch):
@@ -249,7 +248,7 @@ def test_save(tmp_path):
         with pytest.raises(ValueError, match="cannot hold it"):
             Vocabulary([word, "b"]).save(path)
     assert path.read_bytes() == "a b\n\u2028\n\x85\n".encode()
-    assert os.listdir(path.parent) == ["vocab.txt"]
+    assert sorted(os.listdir(path.parent)) == ["vocab.txt", "vocab.txt.settings.json"]
 
 
 def test_urls():

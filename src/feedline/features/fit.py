@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from feedline.data.block import Block, join
-from feedline.data.columns import Array, Column, Dense, type_name
+from feedline.data.columns import Array, Column, Dense, Strings, type_name
 from feedline.data.lists import Lists, densify, flatten
+from feedline.data.narrowing import least_rounding_to, survive_float32
 from feedline.engine.run import Run
-from feedline.errors import DataError, excerpt
+from feedline.errors import DataError, excerpt, whole
 from feedline.features.numbering import Rules
 from feedline.features.vocabulary import Vocabulary
 from feedline.features.word_counts import Counter, WordBytes, check_finite, kind_and_bytes
@@ -36,6 +37,7 @@ def fit_columns(
     plan = Rows(_only(plan, (*words, *buckets)))
     widths: dict[str, int | None] = {}
     counters: dict[str, list[Counter]] = {}
+    lists: set[str] = set()  # These may get padded, so no value may have id 0.
     sample = _Sample()
 
     def vocabulary(job: tuple[str, int, Counter]) -> Vocabulary:
@@ -45,7 +47,11 @@ def fit_columns(
             raise DataError(
                 f"no word of {place} occurs {min_count} times; lower min_count or leave it out"
             )
-        return Vocabulary._from_counts(counts, 1, max_size, rules=Rules(num_oov_buckets))
+        if name not in lists:
+            return Vocabulary._from_counts(counts, 1, max_size, rules=Rules(num_oov_buckets))
+        padding = "" if isinstance(counts.words, Strings) else np.iinfo(np.int64).min
+        size = None if max_size is None else whole("max_size", max_size, 1) + 1
+        return Vocabulary._from_counts(counts, 1, size, [padding], Rules(num_oov_buckets))
 
     with Run.start(plan) as run:
         run = replace(run, keyed=run.keyed or bool(buckets))
@@ -53,6 +59,8 @@ def fit_columns(
             for name, column in block.data.items():
                 if widths.setdefault(name, width := _width(name, column)) != width:
                     raise _uneven(name)
+                if column.rank and width is None:
+                    lists.add(name)
             jobs: list[Job] = []
             for name in words:
                 width, cells = widths[name] or 1, flatten(block.data[name])[1]
@@ -78,6 +86,8 @@ def fit_columns(
     edges = {
         name: _boundaries(name, rows[name], widths[name] or 1, n) for name, n in buckets.items()
     }
+
+    edges |= {name: [np.union1d(-np.inf, *edges[name])] for name in lists.intersection(edges)}
 
     def shaped(found: dict[str, list[Any]]) -> dict[str, Any]:
         return {name: own if widths[name] else own[0] for name, own in found.items()}
@@ -153,5 +163,9 @@ def _boundaries(name: str, column: Column, width: int, buckets: int) -> list[Arr
         # value takes its place, which keeps a common zero apart from all others.
         if len(edges) and edges[0] == known[0]:
             edges = np.union1d(edges[1:], known[known > known[0]][:1])
+        if column.dtype == np.float32:  # Before it was rounded, a value may have been less.
+            edges = np.where(
+                survive_float32(edges) | np.isinf(edges), edges, least_rounding_to(edges)
+            )
         found.append(edges)
     return found

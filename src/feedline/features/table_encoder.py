@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,9 @@ import numpy as np
 
 from feedline import _native
 from feedline.data.columns import Array, Dense, Index, Numbers, offsets_of, type_name
+from feedline.data.narrowing import least_rounding_to, survive_float32
 from feedline.data.ragged import Ragged
+from feedline.data.scalars import widened
 from feedline.errors import DataError, excerpt, name_list, whole
 from feedline.features.fit import fit_columns
 from feedline.features.vocabulary import Vocabulary
@@ -27,7 +29,7 @@ from feedline.text.shapes import apply
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
 
-_FORMAT, _VERSION = "feedline.table_encoder", 1
+_FORMAT, _VERSION = "feedline.table_encoder", 2
 
 
 class TableEncoder:
@@ -39,8 +41,11 @@ class TableEncoder:
     Args:
         vocabularies: For each field, a `Vocabulary`, or a list with one for each of its columns.
         boundaries: For each field, sorted numbers, or a list of them for each of its columns. A
-            value's id is the number of boundaries at or below it. NaN has the id after those.
+            value's id is the number of boundaries at or below it. NaN has the id after those. A
+            value that equals a boundary in float32 is at it, whichever type it comes in.
     """
+
+    _version = _VERSION
 
     def __init__(
         self,
@@ -52,6 +57,13 @@ class TableEncoder:
         if both := self._words.keys() & self._buckets.keys():
             raise ValueError(f"field {both.pop()!r} cannot have both a vocabulary and boundaries")
         self._fields: dict[str, _Field] = {**self._words, **self._buckets}
+
+    def _compare_exactly(self) -> TableEncoder:
+        """Gives the ids of version 1, in which rounding could move a value across a boundary."""
+        self._version = 1
+        self._buckets = {name: replace(field, exact=True) for name, field in self._buckets.items()}
+        self._fields |= self._buckets
+        return self
 
     @classmethod
     def fit(
@@ -69,6 +81,7 @@ class TableEncoder:
         Args:
             dataset: Dict rows, or batches of them.
             vocabularies: Fields of text, bytes or integers. A `Ragged` field has one vocabulary.
+                Its id 0 is left for padding, as it is in the quantiles of such a field.
             quantiles: For each field of numbers, how many buckets of about equal size to make. Ties
                 give fewer. Past 100,000 rows, a fixed sample of that many decides.
             min_count: As for `Vocabulary.build`, like `max_size`.
@@ -120,7 +133,11 @@ class TableEncoder:
         return f"<TableEncoder of {excerpt(self.sizes, 300)} ids>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocabularies, self.boundaries)
+        return type(self), (self.vocabularies, self.boundaries), self._version
+
+    def __setstate__(self, version: int) -> None:
+        if version == 1:
+            self._compare_exactly()
 
     def save(self, path: Path, *, storage_options: StorageOptions = None) -> None:
         """Replaces a file with the vocabularies, their counts and the boundaries, as JSON."""
@@ -133,7 +150,7 @@ class TableEncoder:
 
         content = {
             "format": _FORMAT,
-            "version": _VERSION,
+            "version": self._version,
             "vocabularies": {n: f.for_users(map(stored, f.parts)) for n, f in self._words.items()},
             "boundaries": {
                 n: f.for_users(b.tolist() for b in f.parts) for n, f in self._buckets.items()
@@ -158,14 +175,13 @@ class TableEncoder:
 
         try:
             content = json.loads(saved)
-            if (content["format"], content["version"]) == (_FORMAT, _VERSION):
+            if content["format"] == _FORMAT and content["version"] in (1, _VERSION):
                 vocabularies = {n: restored(state) for n, state in content["vocabularies"].items()}
-                return cls(vocabularies, content["boundaries"])
+                encoder = cls(vocabularies, content["boundaries"])
+                return encoder._compare_exactly() if content["version"] == 1 else encoder
         except (ValueError, KeyError, TypeError) as error:
             raise DataError("this is not a whole file from TableEncoder.save", path) from error
-        reason = (
-            f"this is no TableEncoder of version {_VERSION}; if a later Feedline saved it, upgrade"
-        )
+        reason = "this is no TableEncoder of version 1 or 2; if a later Feedline saved it, upgrade"
         raise DataError(reason, path)
 
 
@@ -229,7 +245,10 @@ class _Words(_Field):
         return ids
 
 
+@dataclass(frozen=True)
 class _Buckets(_Field):
+    exact: bool = False  # A value is compared as it comes, with no allowance for rounding.
+
     @classmethod
     def of(cls, given: Any) -> _Buckets:
         stacked = len(given) > 0 and np.ndim(given[0]) > 0
@@ -243,10 +262,36 @@ class _Buckets(_Field):
         return [len(part) + 2 for part in self.parts]
 
     @cached_property
-    def _packed(self) -> tuple[Array, Index]:
-        return np.concatenate(self.parts), offsets_of(list(map(len, self.parts)))
+    def _offsets(self) -> Index:
+        return offsets_of(list(map(len, self.parts)))
+
+    @cached_property
+    def _wide(self) -> Array:
+        """The least value of each bucket."""
+        return np.concatenate(self.parts if self.exact else list(map(_lowered, self.parts)))
+
+    @cached_property
+    def _narrow(self) -> Array:
+        """The same for values that have been rounded to float32."""
+        with np.errstate(over="ignore"):
+            return np.concatenate(self.parts).astype(np.float32).astype(np.float64)
+
+    @cached_property
+    def _keeps_python_floats(self) -> bool:
+        """Exact boundaries that were fitted to float32 need Python floats rounded likewise."""
+        return not (self.exact and np.array_equal(self._wide, self._narrow))
+
+    def encode(self, name: str, values: Any) -> Any:
+        return super().encode(name, widened(values) if self._keeps_python_floats else values)
 
     def ids_of(self, cells: Dense) -> Index:
         if cells.dtype.kind not in "iufb":
             raise TypeError(f"only numbers fall into buckets, not {type_name(cells.dtype)}")
-        return _native.bucketize(np.ascontiguousarray(cells.stacked(), np.float64), *self._packed)
+        least = self._narrow if cells.dtype == np.float32 and not self.exact else self._wide
+        values = np.ascontiguousarray(cells.stacked(), np.float64)
+        return _native.bucketize(values, least, self._offsets)
+
+
+def _lowered(boundaries: Array) -> Array:
+    """Each boundary takes in the values that equal it in float32, unless that is too coarse."""
+    return np.where(survive_float32(boundaries), least_rounding_to(boundaries), boundaries)

@@ -24,7 +24,7 @@ from feedline.data.columns import (
 )
 from feedline.data.lists import concat
 from feedline.data.values import to_column
-from feedline.errors import DataError, excerpt, printable, warn, whole
+from feedline.errors import DataError, excerpt, whole
 from feedline.features.numbering import (
     Numbering,
     Rules,
@@ -36,7 +36,14 @@ from feedline.features.numbering import (
     word_like,
 )
 from feedline.features.word_counts import Counts, count_plan
-from feedline.features.word_file import locate, read_words, write_words
+from feedline.features.word_file import (
+    WHOLE_LINE,
+    locate,
+    read_settings,
+    read_words,
+    second_column,
+    write_words,
+)
 from feedline.plan.node import plan_in
 from feedline.storage.listing import Path
 from feedline.storage.store import File, StorageOptions
@@ -130,18 +137,26 @@ class Vocabulary:
         *,
         dtype: Any = str,
         encoding: str = "utf-8",
+        delimiter: str | None = None,
         storage_options: StorageOptions = None,
         **options: Unpack[Numbering],
     ) -> Vocabulary:
         """Reads a word from each line. Further calls for an unchanged file do not read it again.
 
-        `dtype` is `str`, `bytes` or `int`. The other arguments are those of `Vocabulary`.
+        `dtype` is `str`, `bytes` or `int`. A word ends at the first `delimiter`, such as the tab
+        before a count; with `"\\n"` each whole line is a word, whatever it looks like. The other
+        arguments are those of `Vocabulary`, and are by default those that `save` kept.
 
         Raises:
-            DataError: A line is empty or repeats an earlier one.
+            DataError: A line is empty or repeats an earlier one, or the lines need a `delimiter`.
         """
-        rules = Rules(num_oov_buckets, default, **options)
-        return _loaded(*locate(path, storage_options), dtype, encoding, rules)
+        if delimiter == "":
+            raise ValueError(f"delimiter cannot be empty; for whole lines, pass {WHOLE_LINE!r}")
+        given: dict[str, Any] = dict(options)
+        if num_oov_buckets is not None or default != -1:
+            given |= {"num_oov_buckets": num_oov_buckets, "default": default}
+        how = dtype, encoding, delimiter, tuple(given.items())
+        return _loaded(*locate(path, storage_options), *how)
 
     @classmethod
     def build(
@@ -328,23 +343,33 @@ class Vocabulary:
     def save(self, path: Path, *, storage_options: StorageOptions = None) -> None:
         """Replaces a file with the words, one on each line, in UTF-8.
 
-        The file holds no settings: give `from_file` the same buckets, default and numbering.
+        Any buckets, default and numbering go into `<path>.settings.json`, where `from_file` finds
+        them. Keep the two files together.
         """
-        write_words(spelled(self._words), path, storage_options)
+        words, plain = spelled(self._words), asdict(Rules(0))
+        settings = {} if self._settings() == plain else self._settings()
+        if second_column(words) or special_tokens(self._words, self._rules):
+            settings["delimiter"] = WHOLE_LINE
+        if isinstance(self._rules.mask_token, str | bytes) and not words.is_text:
+            settings["mask_is_bytes"] = True
+        write_words(words, settings, path, storage_options)
 
-    def _to_state(self) -> dict[str, Any]:
-        """The words and all settings, fit for JSON. Bytes are spelled in Latin-1."""
+    def _settings(self) -> dict[str, Any]:
         mask = word_at(self._listed, len(self._words)) if self._rules.masks else None
         default = self._default if self._rules.has_default else -1
         rules = replace(
             self._rules, num_oov_buckets=self._buckets, default=default, mask_token=_for_json(mask)
         )
+        return asdict(rules)
+
+    def _to_state(self) -> dict[str, Any]:
+        """The words and all settings, fit for JSON. Bytes are spelled in Latin-1."""
         return {
             "format": _FORMAT,
             "version": _VERSION,
             "dtype": type_name(self._words.dtype),
             "words": list(map(_for_json, self.words.tolist())),
-            **asdict(rules),
+            **self._settings(),
         }
 
     @classmethod
@@ -373,15 +398,32 @@ class Vocabulary:
 
 
 @lru_cache(maxsize=64)
-def _loaded(file: File, _: Hashable, dtype: Any, encoding: str, rules: Rules) -> Vocabulary:
+def _loaded(
+    file: File,
+    _: Hashable,
+    dtype: Any,
+    encoding: str,
+    delimiter: str | None,
+    given: tuple[tuple[str, Any], ...],
+) -> Vocabulary:
     resolved = resolve_dtype(dtype)
     if resolved.kind not in "TOiu":
         raise TypeError(f"dtype must be str, bytes or int, not {dtype!r}")
-    words = read_words(file, _INT64 if resolved.kind in "iu" else resolved, encoding)
-    if special_tokens(words, rules):
-        warn(
-            f"{printable(file.path)} starts with Keras's special tokens, which count as words in a "
-            "file; if it was written from get_vocabulary(), delete those lines"
+    saved = read_settings(file) or {}
+    saved_delimiter = saved.pop("delimiter", None)
+    delimiter = delimiter or saved_delimiter
+    if saved.pop("mask_is_bytes", False):
+        mask = saved["mask_token"].encode("latin-1")
+        saved["mask_token"] = mask.decode() if resolved == TEXT else mask
+    if dict(given).get("numbering", saved.get("numbering")) != saved.get("numbering"):
+        saved = {}  # They were for another numbering.
+    rules = Rules(**saved | dict(given))
+    words = read_words(file, _INT64 if resolved.kind in "iu" else resolved, encoding, delimiter)
+    if delimiter != WHOLE_LINE and special_tokens(words, rules):
+        raise DataError(
+            "the file starts with Keras's special tokens; delete those lines if it was written "
+            f"from get_vocabulary(), or pass delimiter={WHOLE_LINE!r} to count them as words",
+            file.path,
         )
     return Vocabulary.__new__(Vocabulary)._set_up(words, rules, file.path)
 

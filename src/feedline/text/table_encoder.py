@@ -1,5 +1,9 @@
 """Where pickles that earlier releases wrote look for `TableEncoder`."""
 
-from feedline.features.table_encoder import TableEncoder
+from typing import Any
 
-__all__ = ["TableEncoder"]
+from feedline.features import table_encoder
+
+
+def TableEncoder(*given: Any) -> table_encoder.TableEncoder:
+    return table_encoder.TableEncoder(*given)._compare_exactly()
