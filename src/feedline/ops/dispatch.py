@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 
 from feedline.data.block import Block
-from feedline.data.structure import Nest
+from feedline.data.narrowing import Narrowing
+from feedline.data.structure import Nest, map_leaves
 from feedline.data.values import OneType
 from feedline.engine.pace import Pace
 from feedline.engine.run import Run
@@ -93,8 +95,12 @@ def results_of(
                 threads = stack.enter_context(new_threads())
             work = stack.enter_context(backend(run, call, workers)) if backend else call
             started = run.map(start, pieces(), 2 * workers, executor=threads, size_of=_size)
+        narrowing = Narrowing()
         for piece, outcome in all_steps():
-            data, count, error, seconds, raised = outcome
+            data, count, error, seconds, raised, large = outcome
+            if loss := narrowing.python_loss(large):
+                (count, error), raised = loss, False
+                data = map_leaves(methodcaller("slice", 0, count), data)
             if count:
                 try:
                     data = types.check(data)
