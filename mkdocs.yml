@@ -20,6 +20,7 @@ nav:
       - json.md
       - parquet.md
       - images.md
+      - audio.md
       - text.md
       - language-models.md
       - storage-and-ray.md

@@ -12,6 +12,7 @@ from feedline.api.readers.common import list_files
 from feedline.api.readers.csv import read_csv
 from feedline.api.readers.json import read_jsonl
 from feedline.api.readers.media import (
+    image_classes,
     read_files,
     read_fixed_length,
     read_image_folder,
@@ -113,6 +114,7 @@ __all__ = [
     "from_ray",
     "from_tensor_slices",
     "from_tensors",
+    "image_classes",
     "image_grid",
     "list_files",
     "options",

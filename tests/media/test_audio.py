@@ -224,3 +224,23 @@ def test_a_segment_of_a_remote_file_is_all_that_is_read(tmp_path, monkeypatch):
         with pytest.raises(fl.DataError, match=r"gone.flac.* leads to no file"):
             next(rows)
     assert 0 < sum(sizes) < len(file) / 2
+
+
+@pytest.mark.parametrize("format", ["FLAC", "MP3"])
+def test_a_failing_store_is_no_bad_row(format, monkeypatch):
+    from feedline.storage.store import File
+
+    noise = np.random.default_rng(0).uniform(-1, 1, 48_000 * 8)
+    how = {"bitrate_mode": "CONSTANT", "compression_level": 0} if format == "MP3" else {}
+    file = recording(noise, 48_000, format, **how)
+    fsspec.filesystem("memory").pipe("/failing/talk", file)
+    peek = File.peek
+
+    def failing(own, count, start=0):
+        if start > 0:
+            raise ConnectionError("the store went away")
+        return peek(own, count, start)
+
+    monkeypatch.setattr(File, "peek", failing)
+    with pytest.raises(ConnectionError):
+        list(decoded(["talk"], root="memory://failing").ignore_errors())

@@ -222,6 +222,7 @@ CASES = {
         d.user(lambda row: len(row["input_ids"])), [3], [5, 2]
     ),
     "Collator": lambda d: d.rows.collate(d.user(lambda rows: {"n": len(rows)}), 1),
+    "Balanced": lambda d: d.each(n=int, odd=lambda n: n % 3 == 1).balance("odd"),
     "BatchByTokens": lambda d: d.ids.batch_by_tokens(12),
     "Unbatch": lambda d: d.ids.unbatch(),
     "Unbatch batches": lambda d: d.each(n=int).batch(3).unbatch(),

@@ -75,14 +75,9 @@ def test_classes_are_the_sorted_subfolders(pets):
     assert labels_of(chosen) == {"dog/a.jpeg": 1, "emu/x.jpg": 0, "emu/y.jpg": 0}
 
 
-def test_images_that_are_left_out_are_mentioned(pets, save):
-    with pytest.warns(fl.FeedlineWarning, match="class 'dogs'.*folder 'dog'"):
-        fl.read_image_folder(pets, ["cat", "dogs", "emu"])
+def test_a_folder_with_no_classes_is_refused(pets):
     with pytest.raises(FileNotFoundError, match="a subfolder for each class.*fl.read_files"):
         fl.read_image_folder(pets / "emu")
-    save("", "pets/stray.jpg")
-    with pytest.warns(fl.FeedlineWarning, match="in no class folder, such as 'stray.jpg'"):
-        assert len(fl.read_image_folder(pets)) == 6
 
 
 def test_a_folder_resumes_and_names_each_file(pets):

@@ -31,7 +31,7 @@ _OPTIONS = "set threads and memory in `with fl.options(...):`; the order needs n
 _METHODS = {name: f"write fl.{name}(...)" for name in _ON_THE_MODULE.split()} | _by_name(
     {
         "class_names classes": (
-            "labels count an image folder's subfolders in sorted order, or the classes= you pass"
+            "fl.image_classes(root) gives an image folder's classes, which are in sorted order"
         ),
         "fingerprint": "ds.cache(path) notices a changed pipeline, and so does load_state_dict",
         "load": "read what ds.write_parquet(prefix) wrote with fl.read_parquet(prefix)",

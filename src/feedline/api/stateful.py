@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from feedline.api.base import DatasetBase, Function
 from feedline.api.discarded import must_use
 from feedline.errors import function, whole
+from feedline.ops.balance import balance
 from feedline.ops.group import GroupByWindow, Unique
 from feedline.ops.resample import RejectionResample
 from feedline.ops.scan import Accumulate
@@ -67,6 +68,35 @@ class StatefulMethods(DatasetBase):
         )
         functions = function(key_func), function(reduce_func)
         return self._wrap(GroupByWindow(self._plan, *functions, size, self._wrap))
+
+    @must_use
+    def balance(
+        self,
+        by: str | int,
+        weights: Mapping[Any, float] | Sequence[float] | None = None,
+        *,
+        seed: int = 0,
+    ) -> Dataset:
+        """An epoch of the same length, in which each value of a field has an equal share.
+
+        Rows of rare values are repeated, each time with seeds of their own, and those of common
+        values are drawn afresh in each epoch. It reads the field once, and then moves only row
+        numbers. Rows keep the source's order, with a row's copies together, so `shuffle()` them.
+        Call it after `split`, and before batching, `repeat` or `cache`.
+
+        Args:
+            by: The field, which holds a number or a string.
+            weights: Other shares: a dict by value, or a list for the values 0, 1, 2 and so on.
+            seed: With the epoch, it decides which rows are drawn.
+        """
+        if not isinstance(by, str | int):
+            raise TypeError(f"by must be a field, not {by!r}; make the field in a map first")
+        shares = None
+        if weights is not None:
+            given = weights if isinstance(weights, Mapping) else dict(enumerate(weights))
+            values = [value.item() if isinstance(value, np.generic) else value for value in given]
+            shares = dict(zip(values, _shares("weights", list(given.values()))))
+        return self._wrap(balance(self._plan, by, shares, whole("seed", seed)))
 
     @must_use
     def rejection_resample(

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 import soundfile
@@ -42,19 +42,38 @@ def damaged(cause: str) -> BadFile:
 def opened(file: BinaryIO) -> Iterator[Recording]:
     """Whatever is wrong with the file raises `BadFile`."""
     with ExitStack() as stack:
+        guarded = _Guarded(file)
         try:
-            if sound := _for_libsndfile(file):
+            if sound := _for_libsndfile(file, guarded):
                 yield _Sound(stack.enter_context(sound))
                 return
         except soundfile.LibsndfileError as error:
             raise damaged(error.error_string.rstrip(".")) from None
+        finally:
+            if guarded.error:
+                raise guarded.error
         from feedline.media.ffmpeg import demuxed
 
         file.seek(0)
         yield stack.enter_context(demuxed(file))
 
 
-def _for_libsndfile(file: BinaryIO) -> soundfile.SoundFile | None:
+class _Guarded:
+    """Keeps a store's error, which libsndfile would take for the end of a damaged file."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+        self.error: Exception | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return 0 if self.error else self._file.readinto(buffer)  # type: ignore[attr-defined]
+        except Exception as error:
+            self.error = error
+            return 0
+
+
+def _for_libsndfile(file: BinaryIO, guarded: _Guarded) -> soundfile.SoundFile | None:
     """It leaves gaps in an MP3, reads only the first of chained Ogg streams, and cannot read a
     FLAC file that does not state its length."""
     if not (head := file.read(1024)):
@@ -63,7 +82,8 @@ def _for_libsndfile(file: BinaryIO) -> soundfile.SoundFile | None:
         return None
     file.seek(0)
     try:
-        sound = soundfile.SoundFile(file)
+        # Given a local file's name, it reads without the GIL.
+        sound = soundfile.SoundFile(getattr(file, "name", guarded), "r")
     except soundfile.LibsndfileError as error:
         if error.code == _UNRECOGNISED:
             return None

@@ -15,14 +15,12 @@ from feedline.data.origins import ROW_BITS, Source
 from feedline.data.structure import Nest
 from feedline.engine.parallel_step import Converted
 from feedline.engine.run import Run
-from feedline.errors import DataError, excerpt, printable, warn
+from feedline.errors import DataError
 from feedline.formats.base import Faults
 from feedline.plan.digest import digest
-from feedline.plan.node import setting
 from feedline.plan.seeds import derive, mix
 from feedline.sources.fetch import Fetchable
 from feedline.storage.listing import Listing
-from feedline.storage.names import MARKER
 
 IMAGES = (
     *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "avif", "jp2"),
@@ -49,7 +47,7 @@ class FileNames(Fetchable):
         return 1024  # Each name costs some Python, and the first block should come soon.
 
     def rows_at(self, run: Run, rows: Index) -> Block:
-        paths = _as_text(map(self.listing.path, rows.tolist()))
+        paths = as_text(map(self.listing.path, rows.tolist()))
         return self.block_of(run, rows).with_data({"path": paths, "bytes": Numbers(rows)})
 
     @cached_property
@@ -109,66 +107,6 @@ class FileNames(Fetchable):
         return f"{self.kind}({self.listing.path(0)!r}{more})"
 
 
-@dataclass(frozen=True, eq=False)
-class ImageFolder(FileNames):
-    kind = "read_image_folder"
-    field = "image"
-
-    classes: tuple[str, ...]
-    given_classes: list[str] | None = setting("classes")
-    described: bool = False  # whether rows also have their class's name and their path
-
-    def field_names(self) -> Sequence[str]:
-        return ("image", "label", "class", "path") if self.described else ("image", "label")
-
-    def local_paths(self) -> Sequence[str]:
-        return [f"{root.rstrip('/')}/**" for root in self.listing.local_entries]
-
-    @cached_property
-    def _labelled(self) -> tuple[Index, Index]:
-        """The files that are in a class, and their labels."""
-        known = {f"{name}/": label for label, name in enumerate(self.classes)}
-        found = (known.get(key[: key.find("/") + 1], -1) for key in self.listing.keys)
-        labels = np.fromiter(found, np.int64, len(self.listing))
-        return np.flatnonzero(labels >= 0), labels[labels >= 0]
-
-    @property
-    def length(self) -> int:
-        return len(self._labelled[0])
-
-    def rows_at(self, run: Run, rows: Index) -> Block:
-        files, labels = (column[rows] for column in self._labelled)
-        data: Nest = {"image": Numbers(files), "label": Numbers(labels)}
-        if self.described:
-            data["class"] = _as_text(self.classes[label] for label in labels.tolist())
-            data["path"] = _as_text(self.listing.keys[file] for file in files.tolist())
-        return self.block_of(run, files).with_data(data)
-
-
-def _as_text(names: Iterable[str]) -> Strings:
+def as_text(names: Iterable[str]) -> Strings:
     """A file's name need not be UTF-8."""
     return Strings.from_objects([name.encode(errors="backslashreplace").decode() for name in names])
-
-
-def image_folder(listing: Listing, given: list[str] | None, described: bool = False) -> ImageFolder:
-    entry = listing.entries[0]
-    shown = printable(entry.store.display(entry.folder))
-    folders = entry.store.list_folder(entry.folder)[entry.folder].folders
-    # A folder with no images is a class too, so that one missing from a split renumbers nothing.
-    found = sorted(f for f in folders if not (f.startswith((".", "__")) or MARKER.fullmatch(f)))
-    source = ImageFolder(listing, tuple(found if given is None else given), given, described)
-    if not source.length:
-        wanted = "a subfolder for each class" if given is None else f"subfolders {excerpt(given)}"
-        raise FileNotFoundError(
-            f"read_image_folder needs images in {wanted}, and {shown} has none; fl.read_files "
-            "reads images that have no classes"
-        )
-    if loose := next((key for key in listing.keys if "/" not in key), None):
-        warn(f"{shown} has images in no class folder, such as {loose!r}; they are left out")
-    absent, unused = set(source.classes) - set(found), set(found) - set(source.classes)
-    if absent and unused:
-        warn(
-            f"{shown} has no folder for the class {min(absent)!r}, and its folder "
-            f"{min(unused)!r} is not among classes=, so it is left out; check the spelling"
-        )
-    return source

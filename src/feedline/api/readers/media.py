@@ -1,21 +1,32 @@
 """Reading whole files, folders of images, tar shards and arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from feedline.api.dataset import Dataset
 from feedline.api.migration import explains_arguments
 from feedline.api.readers.common import ReadOptions, file_dataset
+from feedline.api.readers.csv import read_csv
+from feedline.api.readers.json import read_jsonl
 from feedline.errors import name_list, whole
+from feedline.plan.node import Node, plan_of
 from feedline.storage.listing import Files, Listing, Path
-from feedline.storage.store import StorageOptions
+from feedline.storage.splits import ALL
+from feedline.storage.store import File, StorageOptions
+
+if TYPE_CHECKING:
+    from feedline.sources.class_folders import Layout
 
 
 @explains_arguments
 def read_files(
-    files: Files, *, root: Path | None = None, storage_options: StorageOptions = None
+    files: Files,
+    *,
+    root: Path | None = None,
+    split: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """`{"path": str, "bytes": bytes}` for each file, in sorted order.
 
@@ -24,29 +35,77 @@ def read_files(
     """
     from feedline.sources.loose_files import FileNames
 
-    return Dataset(FileNames(Listing(files, storage_options, root)).fetched())
+    listing = Listing(files, storage_options, root, split=split, by_number=True)
+    return Dataset(FileNames(listing).fetched())
 
 
 @explains_arguments
 def read_image_folder(
-    root: Path, classes: Sequence[str] | None = None, *, storage_options: StorageOptions = None
+    root: Path,
+    classes: Sequence[str] | Mapping[str, int] | None = None,
+    *,
+    split: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """`{"image": bytes, "label": int}` for each image in a folder with a subfolder for each class.
+
+    A `metadata.csv` or `metadata.jsonl` beside the images gives its columns too. Its `file_name`
+    says which image a row describes, and its `label` comes before the subfolders'.
 
     Rows come class by class, so `shuffle()` them all; that moves only their names.
 
     Args:
         root: The folder, or its URL.
-        classes: The subfolders to read. A label is a place in this list. Default: all, sorted.
+        classes: The classes to read. A label is a place in this list, or a value of this dict.
+            Default: those of `image_classes`.
+        split: One of the folder's splits, such as "train", or "all" for all of them.
         storage_options: Passed to fsspec for a URL.
     """
-    from feedline.sources.loose_files import IMAGES, image_folder
+    from feedline.sources.image_folder import image_folder
 
-    names = None if classes is None else list(map(str, name_list(classes)))
-    if names and len(set(names)) < len(names):
-        raise ValueError("classes must name each subfolder only once")
-    listing = Listing([root], storage_options, extensions=IMAGES)
-    return Dataset(image_folder(listing, names).fetched())
+    layout = image_layout(root, split, storage_options)
+    return Dataset(image_folder(layout, None if classes is None else _classes(classes)).fetched())
+
+
+def image_classes(
+    root: Path, *, split: str | None = None, storage_options: StorageOptions = None
+) -> list[str]:
+    """The names that `read_image_folder` numbers: label `i` stands for name `i`.
+
+    They are the sorted subfolders, or the sorted text labels of a metadata file. A split has those
+    of the training split beside it, so that a class which it lacks renumbers nothing.
+    """
+    layout = image_layout(root, split or ALL, storage_options)
+    if split is None and layout.training_split:
+        layout = image_layout(root, layout.training_split, storage_options)
+    return layout.classes()
+
+
+def image_layout(root: Path, split: str | None, storage_options: StorageOptions = None) -> "Layout":
+    from feedline.sources.class_folders import Layout
+    from feedline.sources.loose_files import IMAGES
+
+    def read_table(file: File) -> Node:
+        read = read_csv if file.path.endswith(".csv") else read_jsonl
+        return plan_of(read(file.anchor, partitions=False, storage_options=storage_options))
+
+    return Layout(Listing([root], storage_options, extensions=IMAGES, split=split), read_table)
+
+
+def _classes(given: Sequence[str] | Mapping[str, int]) -> list[str] | dict[str, int]:
+    if isinstance(given, set | frozenset):
+        raise TypeError("classes is a set, whose order changes between runs; pass sorted(classes)")
+    if not isinstance(given, Mapping):
+        names = list(map(str, name_list(given)))
+        if len(set(names)) < len(names):
+            raise ValueError("classes must name each subfolder only once")
+        return names
+    if not all(isinstance(label, int | np.integer) for label in given.values()):
+        raise TypeError(
+            "classes must map names to integers, as label2id does; turn id2label round with "
+            "{name: int(label) for label, name in id2label.items()}"
+        )
+    return {str(name): int(label) for name, label in given.items()}
 
 
 def read_webdataset(
@@ -76,7 +135,11 @@ def read_webdataset(
 
 
 def read_npy(
-    files: Files, *, root: Path | None = None, storage_options: StorageOptions = None
+    files: Files,
+    *,
+    root: Path | None = None,
+    split: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The rows, along the first axis, of arrays that `np.save` wrote. Structured rows are dicts.
 
@@ -85,7 +148,9 @@ def read_npy(
     """
     from feedline.sources.npy import npy_rows
 
-    listing = Listing(files, storage_options, root, extensions=("npy",), by_number=True)
+    listing = Listing(
+        files, storage_options, root, extensions=("npy",), split=split, by_number=True
+    )
     return Dataset(npy_rows(listing))
 
 
