@@ -3,7 +3,8 @@
 import copy
 import json
 import pickle
-from itertools import groupby
+from itertools import groupby, product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -205,7 +206,6 @@ def test_labels_are_the_assistants_turns(smol, jsonl, dtype, template, first, la
     assert learned(smol, row) == [first.format("yes"), last.format(CHAT[-1]["content"])]
 
 
-@pytest.mark.filterwarnings("ignore:the chat template leaves out")
 def test_tool_calls(smol, jsonl):
     tools = [{"type": "function", "function": {"name": "add", "parameters": {}}}]
     example = {"messages": TOOL_CHAT, "tools": tools}
@@ -218,9 +218,11 @@ def test_tool_calls(smol, jsonl):
         f"<call>{json.dumps(CALL['function'])}</call><|im_end|>",
         "<think>Easy.</think>3.5<|im_end|>",
     ]
-    (row,) = elements(rows.tokenize(with_template(smol, DEPENDENT), "messages"))
+    omitted = {"may_omit": ["tools", "reasoning", "arguments"]}
+    (row,) = elements(rows.tokenize(with_template(smol, DEPENDENT), "messages", **omitted))
     assert learned(smol, row) == ["add()<|endoftext|>", "3.5<|im_end|>"]
-    (row,) = elements(rows.tokenize(embedding := with_template(smol, EMBEDDING), "messages"))
+    embedding = with_template(smol, EMBEDDING)
+    (row,) = elements(rows.tokenize(embedding, "messages", **omitted))
     assert learned(smol, row) == ["add()=", "3.5"]
     (row,) = elements(jsonl({"m": turns("a", "b", "c")}).tokenize(embedding, "m"))
     assert learned(smol, row) == ["b<|im_start|>"]
@@ -234,7 +236,7 @@ def test_tool_calls(smol, jsonl):
     as_text = copy.deepcopy(TOOL_CHAT)
     as_text[1]["tool_calls"][0]["function"]["arguments"] = "{}"
     (row,) = elements(jsonl({"m": as_text}).tokenize(with_template(smol, THINKING), "m"))
-    assert learned(smol, row)[0] == '<call>{"name": "add", "arguments": "{}"}</call><|im_end|>'
+    assert learned(smol, row)[0] == '<call>{"name": "add", "arguments": {}}</call><|im_end|>'
 
 
 def test_nothing_to_train_on_is_an_error(gpt2, smol, jsonl):
@@ -246,7 +248,7 @@ def test_nothing_to_train_on_is_an_error(gpt2, smol, jsonl):
     with pytest.warns(fl.FeedlineWarning):
         assert [at["row"] for at, _ in check_resume(tokenized.ignore_errors)] == [0, 4]
     silent = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
-    assert "generation" in str(
+    assert "leaves out message 1" in str(
         until_error(rows.tokenize(with_template(smol, silent), "messages"))[1]
     )
     with pytest.raises(TypeError, match="chat_template"):
@@ -295,10 +297,75 @@ def test_the_command(gpt2, save, tmp_path):
     assert np.array_equal(np.fromfile(tmp_path / "out.bin", "<u2"), np.concatenate(expected))
 
 
-def test_a_template_that_drops_reasoning_or_tools_warns(smol, jsonl):
-    chat = [TOOL_CHAT[0], TOOL_CHAT[-1]]
-    rows = jsonl({"messages": chat, "tools": [{"name": "multiply"}]}, dtype="json")
-    with pytest.warns(fl.FeedlineWarning) as caught:
-        list(rows.repeat(3).tokenize(smol, "messages"))
-    assert [str(w.message).split()[6] for w in caught] == ["reasoning", "tools'"]
-    assert len(list(rows.tokenize(with_template(smol, THINKING), "messages"))) == 1
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
+def test_two_fields_are_an_encoders_pair(name):
+    tokenizer = pretrained(name)
+    texts = ["a", "", "one two three", "one two three four five six seven"]
+    firsts, seconds = map(list, zip(*product(texts, filter(None, texts))))
+    rows = fl.from_tensor_slices({"a": firsts, "b": seconds, "labels": [0] * len(firsts)})
+    for most in None, 8, 9:
+        expected = tokenizer(firsts, seconds, truncation=bool(most), max_length=most)
+        del expected["attention_mask"]
+        ours = elements(rows.tokenize(tokenizer, ("a", "b"), max_length=most))
+        assert list(ours[0]) == ["labels", *expected]
+        assert {key: [row[key] for row in ours] for key in expected} == dict(expected)
+
+
+def test_two_fields_are_refused_where_they_have_two_meanings():
+    from transformers import ByT5Tokenizer
+
+    rows, tokenizer = fl.from_tensor_slices({"a": ["a"], "b": ["b"]}), ByT5Tokenizer()
+    with pytest.raises(ValueError, match="add_special_tokens=False, eos=True"):
+        elements(rows.tokenize(tokenizer, ("a", "b")))
+    (row,) = elements(rows.tokenize(tokenizer, ("a", "b"), add_special_tokens=False, eos=True))
+    assert row["labels"] == [-100, *tokenizer("b")["input_ids"]]
+
+
+def test_a_text_gets_no_second_start_or_end_token():
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    tokenizer = Tokenizer(models.WordLevel({"<s>": 0, "</s>": 1, "a": 2}, "a"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+
+    def ids(rows, *fields, **arguments):
+        rows = fl.from_tensor_slices(rows).tokenize(tokenizer, *fields, **arguments)
+        return [row["input_ids"] for row in elements(rows)]
+
+    texts = ["a a", "<s> a a", "a a </s>", "<s> a a </s>"]
+    assert ids(texts, eos=1) == [[0, 2, 2, 1]] * 4
+    assert ids(texts, eos=1, max_length=3) == [[0, 2, 1]] * 4
+    assert ids(["", "<s>", "</s>"], eos=1) == [[0, 1]] * 3
+    assert ids(["<s>"], eos=0) == [[0, 0]]
+    assert ids(texts[:2], add_special_tokens=False) == [[2, 2], [0, 2, 2]]
+    pairs = fl.from_tensor_slices({"q": ["a ", "<s> a "], "a": ["a", "a </s>"]})
+    expected = {"input_ids": [0, 2, 2, 1], "labels": [-100, -100, 2, 1]}
+    assert elements(pairs.tokenize(tokenizer, ("q", "a"), eos=1)) == [expected] * 2
+
+
+@pytest.mark.parametrize("scheme", ["first", "always"])
+def test_a_completion_gains_no_space(scheme):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    tokenizer.decoder = decoders.Metaspace(prepend_scheme=scheme)
+    tokenizer.train_from_iterator(["Say: yes", "yes"] * 9, trainers.BpeTrainer(show_progress=False))
+    text = "Say: yes"
+    cuts = range(len(text))
+    pairs = fl.from_tensor_slices({"q": [text[:n] for n in cuts], "a": [text[n:] for n in cuts]})
+    for cut, row in enumerate(elements(pairs.tokenize(tokenizer, ("q", "a")))):
+        assert "".join(map(tokenizer.id_to_token, row["input_ids"])) == "▁Say:▁yes"
+        assert row["input_ids"][: row["labels"].count(-100)] == tokenizer.encode(text[:cut]).ids
+
+
+def test_another_librarys_tokenizer():
+    class Other:
+        def no_padding(self):
+            pass
+
+        def encode_batch(self, texts):
+            return [SimpleNamespace(ids=list(text.encode())) for text in texts]
+
+    rows = fl.from_tensor_slices(["ab", ""]).tokenize(Other(), eos=1)
+    assert elements(rows) == [{"input_ids": [97, 98, 1]}, {"input_ids": [1]}]

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from feedline.cli.inputs import Reading, with_reading_flags
 from feedline.cli.terminal import progress
 from feedline.errors import printable
+from feedline.language.messages import CHAT_FIELDS
 from feedline.plan.node import plan_of
 
 
@@ -27,6 +28,10 @@ def tokenize(
         Option(help="The token that ends each document, or none. By default the tokenizer's."),
     ] = None,
     max_length: Annotated[int | None, Option(min=1, help="Cut longer documents.")] = None,
+    may_omit: Annotated[
+        list[str] | None,
+        Option(help="A part of the chats that the template may leave out, such as reasoning."),
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing output.")] = False,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Tokenize on a Ray cluster, such as auto.")
@@ -40,12 +45,10 @@ def tokenize(
     names = list(rows.element_spec)
     if field not in names:
         raise ValueError(f"there is no column {field!r}; pass --field with one of {names}")
-    rows = rows.select(field, *["tools"] * ("tools" in names))
-    plan = plan_of(
-        rows.tokenize(loaded, field, eos=_end(eos, loaded), max_length=max_length).select(
-            "input_ids"
-        )
-    )
+    rows = rows.select(field, *(name for name in CHAT_FIELDS if name in names and name != field))
+    end, omitted = _end(eos, loaded), may_omit or ()
+    rows = rows.tokenize(loaded, field, eos=end, max_length=max_length, may_omit=omitted)
+    plan = plan_of(rows.select("input_ids"))
 
     with progress("Tokenizing") as advance:
 

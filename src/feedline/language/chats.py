@@ -1,37 +1,22 @@
-"""Rendering a chat with its template, and finding the assistant's turns in the text.
+"""Rendering a chat with its template, and finding the turns to be learned in the text.
 
-Few templates mark those turns with `{% generation %}`. Nor can the lengths of a chat's prefixes
-tell, since many templates rewrite earlier turns once a later one comes. So the whole chat is
-rendered again with a placeholder for one turn, and that turn is where the two texts differ.
+All that a row says must reach the text exactly once. Few templates tell where they put a turn, and
+many rewrite earlier turns once a later one comes. So the chat is rendered a second time, with marks
+in its texts. The marks show what was left out, and each turn is found in the gap around its own.
 """
 
 import copy
+import json
 import re
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
-import numpy as np
+from feedline.language.marks import CLOSE, OPEN, MarkedChat, Part, Span, mark, unmarked
+from feedline.language.messages import Chat
+from feedline.language.templates import Template, shared
 
-from feedline.errors import warn
-from feedline.language.messages import Message
-
-Span = tuple[int, int]  # of characters
-
-# Unicode sets these code points aside for a program's internal use.
-_QUESTION, _ANSWER, _OPEN, _CLOSE = "\ufdd0", "\ufdd1", "\ufdd2", "\ufdd3"
-_PLACEHOLDER = {"role": "assistant", "content": _ANSWER}
 _GENERATION = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
-
-
-@dataclass(frozen=True)
-class _Frame:
-    """What a template puts around the content of an assistant's last turn."""
-
-    before: str  # from the end of the user's content
-    after: str
-    prompt: str  # what `add_generation_prompt` adds
-    ending: re.Pattern[str]  # what the model must write to end a turn
 
 
 class ChatTemplate:
@@ -40,7 +25,7 @@ class ChatTemplate:
     def __init__(self, tokenizer: Any) -> None:
         self.source = source = tokenizer.chat_template
         self._tokenizer = copy.copy(tokenizer)
-        self._omitted: set[str] = set()  # what it has warned of
+        self._variants: dict[tuple[str, bool], Template] = {}
         if isinstance(source, dict):  # named templates, such as one for tools
             self._tokenizer.chat_template = {name: _marked(text) for name, text in source.items()}
         else:
@@ -49,161 +34,242 @@ class ChatTemplate:
     def provenance(self) -> Any:
         return self.source, self._tokenizer.special_tokens_map
 
-    def render(self, chat: list[Message], tools: Any, context: int) -> tuple[str, list[Span]]:
-        """The text, and where the assistant's turns are, but for the first `context` messages."""
-        text = self._apply(chat, tools)
-        turns = [n for n in range(context, len(chat)) if chat[n]["role"] == "assistant"]
-        if not turns:
-            roles = sorted({str(message["role"]) for message in chat[context:]})
-            raise ValueError(
-                f"this chat has no assistant's turn to train on, only the roles {roles}; rename "
-                "its role to 'assistant', or leave such chats out with ignore_errors()"
-            )
-        self._warn_of_omissions(chat[turns[-1]], tools, text)
-        if _OPEN in text:
-            text, spans = _unmarked(text)
-            spans = spans[self._apply(chat[:context], tools).count(_OPEN) if context else 0 :]
-            written = "".join(text[start:stop] for start, stop in spans)
-            for turn in turns:
-                _check_written(chat[turn], written)
-            return text, spans
-        return text, [self._find(chat, tools, turn, text) for turn in turns]
+    def render(self, chat: Chat, may_omit: Collection[str]) -> tuple[str, list[Span]]:
+        """The text, and where the turns to be learned are in it."""
+        key = json.dumps(chat.variables), bool(chat.tools)
+        if (template := self._variants.get(key)) is None:
+            if len(self._variants) > 64:  # Each row may have variables of its own.
+                self._variants.clear()
+            template = self._variants[key] = Template(self._tokenizer, chat.variables, key[1])
+        rendering = _Rendering(template, chat)
+        rendering.check(may_omit)
+        return rendering.text, rendering.spans(may_omit)
 
-    def _warn_of_omissions(self, last: Message, tools: Any, text: str) -> None:
-        """Many templates drop earlier turns' reasoning on purpose, so only the last one counts."""
-        expected = {
-            "reasoning": re.findall(r"\w+", str(last.get("reasoning_content") or ""))[-8:],
-            "tools' descriptions": [tool["function"].get("name", "") for tool in tools or ()],
-        }
-        for what, words in expected.items():
-            if what not in self._omitted and not all(word in text for word in words):
-                self._omitted.add(what)
-                warn(
-                    f"the chat template leaves out the {what} that these chats have; to keep "
-                    "that, set tokenizer.chat_template to one that writes it"
+
+class _Anchor(NamedTuple):
+    """A mark's place in the text."""
+
+    place: int
+    number: int
+    part: Part
+
+
+class _Rendering:
+    def __init__(self, template: Template, chat: Chat) -> None:
+        self.template, self.learned = template, chat.learned
+        self.messages = messages = [template.adapted(message) for message in chat.messages]
+        self.turns = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
+        plain = template.apply(messages, chat.tools)
+        self.marked = marked = MarkedChat(messages, chat.tools)
+        self.text, self.places, self.blocks = unmarked(
+            template.apply(marked.messages, marked.tools)
+        )
+        # A template may write the time, which can have moved on between the two.
+        if self.text != unmarked(plain).text:
+            plain = template.apply(messages, chat.tools)
+        if self.text != unmarked(plain).text:
+            raise ValueError(
+                "the chat template rewrites this chat's texts, so it is unclear where they go; "
+                "set tokenizer.chat_template to one that writes them as they are"
+            )
+        # A call's name may come again above its result, so only a mark's first place counts.
+        self.anchors = sorted(
+            _Anchor(places[0], number, marked.parts[number // 2])
+            for number, places in self.places.items()
+        )
+        self.own: dict[int, list[int]] = {}  # each message's indexes among the anchors
+        for index, anchor in enumerate(self.anchors):
+            self.own.setdefault(anchor.part.message, []).append(index)
+
+    # Whether all is there
+
+    def check(self, may_omit: Collection[str]) -> None:
+        for number, part in enumerate(self.marked.parts):
+            counts = [len(self.places.get(2 * number + end, ())) for end in (0, 1)]
+            if min(counts) == 0 and not self._dropped_on_purpose(part):
+                name, what = self._describe(part)
+                if name not in may_omit:
+                    raise ValueError(
+                        f"the chat template leaves out {what}; set tokenizer.chat_template to one "
+                        f"that writes it, or pass may_omit={name!r} to train without it"
+                    )
+            elif min(counts) > 1 and part.kind in ("content", "reasoning"):
+                raise ValueError(
+                    f"the chat template writes {self._describe(part)[1]} {min(counts)} times; set "
+                    "tokenizer.chat_template to one that writes it once"
                 )
 
-    def _apply(self, chat: list[Message], tools: Any = None, prompt: bool = False) -> str:
-        try:
-            return self._tokenizer.apply_chat_template(  # type: ignore[no-any-return]
-                chat, tools=tools, tokenize=False, add_generation_prompt=prompt
-            )
-        except ImportError:
-            raise
-        except Exception as error:
-            raise ValueError(f"the chat template refuses this chat: {error}") from error
-
-    @cached_property
-    def _frame(self) -> _Frame:
-        question = {"role": "user", "content": _QUESTION}
-        asked, prompted = self._apply([question]), self._apply([question], prompt=True)
-        answered = self._apply([question, _PLACEHOLDER]).rpartition(_QUESTION)[2]
-        before, _, after = answered.partition(_ANSWER)
-        midway = self._apply([question, _PLACEHOLDER, question]).partition(_ANSWER)[2]
-        added = [token.content for token in self._tokenizer.added_tokens_decoder.values()]
-        special = re.compile("|".join(re.escape(t) for t in added if t.strip()) or "(?!)")
-        always, eos = after[: _shared(after, midway)], self._tokenizer.eos_token
-
-        def ending(text: str) -> str:
-            """Up to the token at which generating would stop."""
-            if eos and eos in always:
-                return always[: always.index(eos) + len(eos)]
-            return text[: found.end()] if (found := special.search(text)) else text.rstrip()
-
-        # Where a template ends no turn, a model stops by beginning the next.
-        endings = "|".join(re.escape(text) for text in map(ending, [after, always]) if text)
-        prompt = prompted[_shared(asked, prompted) :]
-        return _Frame(before, after, prompt, re.compile(endings or rf"\s*(?:{special.pattern})"))
-
-    def _find(self, chat: list[Message], tools: Any, turn: int, text: str) -> Span:
-        span, so_far = self._difference(chat, tools, turn, text), chat[: turn + 1]
-        # A tool's result may depend on the call before it, or even be written inside that turn.
-        if span is None or self._holds_next(chat, tools, turn, text, span):
-            cut = self._apply(so_far, tools)
-            span = self._difference(so_far, tools, turn, cut) if text.startswith(cut) else None
-        if span is None:
-            raise ValueError(
-                f"it is unclear where the chat template puts message {turn}, the assistant's; "
-                "wrap the assistant's part of tokenizer.chat_template in {% generation %} tags"
-            )
-        (start, stop), frame = span, self._frame
-        _check_written(chat[turn], text[start:stop])
-        # The model writes all that follows the generation prompt, such as a <think> tag.
-        if turn and frame.prompt and not text.endswith(frame.prompt, 0, start):
-            prompted = self._apply(chat[:turn], tools, prompt=True)
-            if text.startswith(prompted):
-                start = min(start, len(prompted))
-        return start, ending.end() if (ending := frame.ending.match(text, stop)) else stop
-
-    def _holds_next(
-        self, chat: list[Message], tools: Any, turn: int, text: str, span: Span
-    ) -> bool:
-        """Whether the result of a tool that this turn calls lies within the span."""
-        if not chat[turn].get("tool_calls") or turn + 1 == len(chat):
+    def _dropped_on_purpose(self, part: Part) -> bool:
+        """Models are not shown their earlier reasoning, so their templates drop it."""
+        if part.kind == "content" and "tool_calls" in self.messages[part.message]:
+            if not self.template.writes_text_beside_calls:
+                return False
+        elif part.kind != "reasoning":
             return False
-        other = [*chat[: turn + 1], chat[turn + 1] | {"content": _QUESTION}, *chat[turn + 2 :]]
-        return _shared(text, self._apply(other, tools)) < span[1]
+        if part.message != self.turns[-1] or part.message not in self.learned:
+            return True
+        return any(message["role"] == "user" for message in self.messages[part.message :])
 
-    def _difference(self, chat: list[Message], tools: Any, turn: int, text: str) -> Span | None:
-        """The part of `text` that changes with a turn, unless more than that turn changes."""
-        try:
-            other = self._apply([*chat[:turn], _PLACEHOLDER, *chat[turn + 1 :]], tools)
-        except ValueError:
-            return None
-        if other.count(_ANSWER) != 1:
-            return None
-        before, _, after = other.partition(_ANSWER)
-        start = _shared(text, before)
-        rest = _shared(text[start:][::-1], after[::-1])
-        frame = self._frame
-        if frame.before.endswith(before[start:]) and frame.after.startswith(
-            after[: len(after) - rest]
-        ):
-            return start, len(text) - rest
-        return None
+    def _describe(self, part: Part) -> tuple[str, str]:
+        """The part's name in `may_omit`, and in an error."""
+        where = f"message {part.message}"
+        if part.kind == "tools":
+            return "tools", f"the description of the tool {part.name!r}"
+        if part.kind == "tool_calls":
+            return "tool_calls", f"the call of the tool {part.name!r} in {where}"
+        if part.kind == "reasoning":
+            return "reasoning", f"the reasoning in {where}"
+        if "tool_calls" in (message := self.messages[part.message]):
+            return "text_beside_calls", f"the text beside the tool call in {where}"
+        return message["role"], f"{where}, whose role is {message['role']!r}"
+
+    # Where the turns are
+
+    def spans(self, may_omit: Collection[str]) -> list[Span]:
+        spans = []
+        for turn, found in (self._by_tags() if self.blocks else self._by_marks()).items():
+            self._check_turn(turn, found)
+            if "arguments" not in may_omit:
+                self._check_arguments(turn, found)
+            spans += found
+        return spans
+
+    def _check_turn(self, turn: int, spans: list[Span]) -> None:
+        for anchor in (self.anchors[index] for index in self.own.get(turn, ())):
+            within = any(start <= anchor.place <= stop for start, stop in spans)
+            if not within and anchor.part.kind != "reasoning":
+                raise ValueError(
+                    f"the chat template has {self._describe(anchor.part)[1]} outside its "
+                    "{% generation %} tags; move the tags in tokenizer.chat_template"
+                )
+
+    def _check_arguments(self, turn: int, spans: list[Span]) -> None:
+        written = "".join(self.text[start:stop] for start, stop in spans)
+        called = {self.anchors[index].part.name for index in self.own.get(turn, ())}
+        for function in (call["function"] for call in self.messages[turn].get("tool_calls", ())):
+            arguments = function["arguments"] if function["name"] in called else ()
+            for text in arguments if isinstance(arguments, dict) else [arguments or ""]:
+                if isinstance(text, str) and not _is_written(text, written):
+                    raise ValueError(
+                        f"the chat template leaves out arguments of {function['name']!r}; set "
+                        "tokenizer.chat_template to one that writes them, or pass "
+                        "may_omit='arguments' to train without them"
+                    )
+
+    def _by_tags(self) -> dict[int, list[Span]]:
+        """A block belongs to the latest turn that has begun by its end, or else to the next."""
+        found: dict[int, list[Span]] = {turn: [] for turn in sorted(self.learned)}
+        latest = index = 0
+        for start, stop in self.blocks:
+            while index < len(self.anchors) and self.anchors[index].place < stop:
+                latest, index = max(latest, self.anchors[index].part.message), index + 1
+            turn = self.turns[min(bisect_left(self.turns, latest), len(self.turns) - 1)]
+            if turn in found:
+                found[turn].append((start, stop))
+        return found
+
+    def _by_marks(self) -> dict[int, list[Span]]:
+        found, start, first = {}, 0, 0
+        for turn, message in enumerate(self.messages):
+            own = self.own.get(turn, [])
+            if message["role"] == "assistant":
+                first = own[0] if own else first
+                start = self._start(turn, first, start)
+                if turn in self.learned:
+                    if own and own[-1] - own[0] >= len(own):  # Another message lies within it.
+                        raise _unclear(turn)
+                    found[turn] = [(start, self._stop(turn, start, first + len(own)))]
+            # A system prompt may have been moved ahead, to the last question.
+            if own and not self._comes_late(turn):
+                first = own[-1] + 1
+        return found
+
+    def _comes_late(self, message: int) -> bool:
+        """Whether the text has a later message before this one."""
+        index = self.own[message][0]
+        earlier = (self.anchors[n].part.message for n in reversed(range(index)))
+        return next((other for other in earlier if other >= 0), 0) > message
+
+    def _place(self, index: int) -> int:
+        return self.anchors[index].place if index < len(self.anchors) else len(self.text)
+
+    def _end_of(self, anchor: _Anchor) -> int:
+        """Where the anchor's part ends, short of any white space."""
+        trailing = anchor.part.trailing.rstrip()
+        return anchor.place + len(trailing) * self.text.startswith(trailing, anchor.place)
+
+    def _start(self, turn: int, first: int, earliest: int) -> int:
+        """The model writes all that follows the generation prompt, such as a <think> tag."""
+        template, text, latest = self.template, self.text, self._place(first)
+        before = self.anchors[first - 1] if first else None
+        earliest = min(max(earliest, self._end_of(before) if before else 0), latest)
+        if template.header and (place := text.find(template.header, earliest, latest)) >= 0:
+            prompted = template.prompt and text.startswith(template.prompt, place, latest)
+            return place + len(template.prompt if prompted else template.header)
+        # This turn has no header, so it starts where the message before it would end a prompt.
+        if before and before.part.message == turn - 1 and self.messages[turn - 1]["role"] != "user":
+            previous = bisect_right(self.turns, turn - 1) - 1
+            since = self.marked.messages[self.turns[previous] : turn] if previous >= 0 else []
+            rendered = template.after_question(*since, prompt=True)
+            earliest, prompt = before.place, _after(rendered, before)
+        else:
+            prompt = unmarked(template.after_question(prompt=True)).text
+        if prompt and (place := text.find(prompt, earliest, latest)) >= 0:
+            return place + len(prompt)
+        gap = text[earliest:latest]
+        if size := shared(gap.lstrip(), prompt.lstrip()):
+            return latest - len(gap.lstrip()) + size
+        if turn not in self.own and turn in self.learned:
+            raise _unclear(turn)
+        return latest if turn in self.own else earliest
+
+    def _stop(self, turn: int, start: int, following: int) -> int:
+        text, ending, latest = self.text, self.template.ending, self._place(following)
+        last = self.anchors[following - 1] if turn in self.own else None
+        if last and last.part.kind == "tool_calls":
+            # The arguments have no marks. The turn holds what it would if the chat ended with it.
+            rendered = self.template.after_question(self.marked.messages[turn])
+            if not rendered:
+                raise _unclear(turn)
+            rest = text[last.place : latest]
+            stop = last.place + len(rest[: shared(rest, _after(rendered, last))].rstrip())
+            if found := ending.match(text, stop):
+                return found.end()
+            # Special tokens may follow the turn's ending. Other text shows it to be an argument's.
+            ends = [found.end() for found in ending.finditer(text, last.place, stop)]
+            special = self.template.special
+            return next((end for end in ends if not special.sub("", text[end:stop]).strip()), stop)
+        if last and last.part.kind == "content":
+            trailing, trimmed = last.part.trailing, self._end_of(last)
+            whole = last.place + len(trailing) if text.startswith(trailing, last.place) else trimmed
+            found = ending.match(text, whole) or ending.match(text, trimmed)
+            return found.end() if found else whole
+        stop = self._end_of(last) if last else start
+        ends = [found.end() for found in ending.finditer(text, stop, latest)] or [stop]
+        return ends[0] if self.template.endings else ends[-1]
 
 
-def _shared(one: str, other: str) -> int:
-    """The length of the common prefix."""
-    if one.startswith(other):
-        return len(other)
-    size = min(len(one), len(other))
-    codes = [np.frombuffer(t[:size].encode("utf-32-le", "replace"), "<u4") for t in (one, other)]
-    return int(np.append(codes[0] != codes[1], True).argmax())
+def _after(rendered: str, anchor: _Anchor) -> str:
+    return unmarked(rendered.partition(mark(anchor.number))[2]).text
+
+
+def _is_written(text: str, written: str) -> bool:
+    escaped = (json.dumps(text, ensure_ascii=only_ascii)[1:-1] for only_ascii in (False, True))
+    return text in written or any(form in written for form in escaped)
+
+
+def _unclear(turn: int) -> ValueError:
+    return ValueError(
+        f"it is unclear where the chat template puts message {turn}, the assistant's; wrap the "
+        "assistant's part of tokenizer.chat_template in {% generation %} tags"
+    )
 
 
 def _marked(template: str) -> str:
     """The template, writing a mark for each generation tag. Transformers' own way to find those
     tags works for one thread at a time."""
 
-    def mark(tag: re.Match[str]) -> str:
-        return f"{{%{tag[1]} if true %}}{_CLOSE if tag[2] else _OPEN}{{% endif {tag[3]}%}}"
+    def for_tag(tag: re.Match[str]) -> str:
+        return f"{{%{tag[1]} if true %}}{CLOSE if tag[2] else OPEN}{{% endif {tag[3]}%}}"
 
-    return _GENERATION.sub(mark, template)
-
-
-def _unmarked(marked: str) -> tuple[str, list[Span]]:
-    parts = re.split(f"[{_OPEN}{_CLOSE}]", marked)
-    ends = np.cumsum(list(map(len, parts))).tolist()
-    return "".join(parts), list(zip(ends[::2], ends[1::2]))
-
-
-def _check_written(message: Message, written: str) -> None:
-    """Templates pass over what they do not know, and a model would learn to say nothing."""
-    content = message["content"]
-    for call in message.get("tool_calls") or ():
-        if (name := call.get("function", call).get("name", "")) not in written:
-            raise ValueError(
-                f"the chat template leaves out the call of the tool {name!r}; set "
-                "tokenizer.chat_template to one that writes tool_calls"
-            )
-    if not isinstance(content, str) and content and str(content) in written:
-        raise ValueError("the chat template takes only text as a message's content; make it text")
-    # Templates do leave out reasoning, and any text beside a call, but never an answer's last word.
-    words = re.findall(r"\w+", content[-32:]) if isinstance(content, str) else []
-    missing = words[-1] not in written if words else str(content).strip() and not written
-    if missing and not message.get("tool_calls"):
-        raise ValueError(
-            "the chat template leaves out what the assistant said; set tokenizer.chat_template to "
-            "one that writes it"
-        )
+    return _GENERATION.sub(for_tag, template)

@@ -18,8 +18,8 @@ from feedline.data.structure import Nest, leaves
 from feedline.engine.run import Run
 from feedline.errors import excerpt
 from feedline.language.chats import ChatTemplate
-from feedline.language.messages import standard_messages, standard_tools, values_of
-from feedline.language.tokenizers import Function, Ids, Tokenizer, Tokenizers
+from feedline.language.messages import CHAT_FIELDS, chat_field, standard_chat, values_of
+from feedline.language.tokenizers import Function, Ids, Pair, Tokenizer, Tokenizers
 from feedline.ops.ignore_errors import note_place
 from feedline.plan.digest import code_digests, digest
 from feedline.plan.node import RowWise, argument, setting
@@ -44,6 +44,10 @@ class Tokenize(RowWise):
     max_length: int | None = setting("max_length")
     tokenizer: Tokenizer = argument()
     template: ChatTemplate | None = argument()
+    # None stands for each of these defaults, as it does in states from before they existed.
+    add_special_tokens: bool | None = setting("add_special_tokens", None)
+    turns: str | None = setting("turns", None)
+    may_omit: tuple[str, ...] | None = setting("may_omit", None)
 
     @property
     def calls_user_code(self) -> bool:  # type: ignore[override]
@@ -81,6 +85,14 @@ class Tokenize(RowWise):
                 f"field {name!r} holds chats, which need a fast tokenizer of Transformers with a "
                 "chat template; load a chat model's, or set tokenizer.chat_template"
             )
+        if not chats and self.turns:
+            raise TypeError(f"turns={self.turns!r} is for chats, and field {name!r} holds texts")
+        if not chats and self.fields[1:] and self._tail_alone and not self._pair:
+            raise ValueError(
+                "this tokenizer ends each text and starts none, as T5's does, so two fields could "
+                "be a model's input and target, or a prompt and its completion; tokenize each "
+                "field by itself for the first, or pass add_special_tokens=False, eos=True"
+            )
         return chats
 
     def _pieces(self, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -110,10 +122,16 @@ class Tokenize(RowWise):
         inputs = self._inputs(piece.data)
         rows = [values_of(name, nest) for name, nest in inputs.items()]
         others = piece.data if isinstance(piece.data, dict) else {}
-        tools = values_of("tools", others["tools"]) if chats and "tools" in others else None
+        beside = [name for name in CHAT_FIELDS if chats and name in others]
+        extras = {name: chat_field(name, others[name]) for name in beside}
         used = {*inputs, *["tools"] * chats}
         others = {name: nest for name, nest in others.items() if name not in used}
-        made = ["input_ids", "labels"][: 1 + (chats or len(rows) > 1)]
+        pair = None if chats else self._pair
+        made = ["input_ids"]
+        if pair and pair.with_types:
+            made.append("token_type_ids")
+        elif chats or (len(rows) > 1 and not pair):
+            made.append("labels")
         if taken := others.keys() & made:
             raise ValueError(f"tokenize would replace the field {taken.pop()!r}; rename it")
 
@@ -123,11 +141,12 @@ class Tokenize(RowWise):
             some = [values[start:stop] for values in rows]
             try:
                 if chats:
-                    columns = self._chats(
-                        some, tools[start:stop] if tools else [None] * len(some[0])
-                    )
+                    fields = [{k: v[row] for k, v in extras.items()} for row in range(start, stop)]
+                    columns = self._chats(some, fields)
+                elif pair:
+                    columns = self._pairs(pair, *some)
                 else:
-                    columns = self._pairs(*some) if some[1:] else self._texts(*some)
+                    columns = self._completions(*some) if some[1:] else self._texts(*some)
             except Exception as error:
                 if stop - start > 1:
                     pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
@@ -141,58 +160,113 @@ class Tokenize(RowWise):
                 block = kept.slice(start, stop)
                 yield block.with_data(block.data | dict(zip(made, columns)))
 
-    # The three kinds of row
+    # Special tokens
+
+    @property
+    def _head(self) -> list[int]:
+        return [] if self.add_special_tokens is False else list(self.tokenizer.head)
+
+    @property
+    def _own_tail(self) -> list[int]:
+        return [] if self.add_special_tokens is False else list(self.tokenizer.tail)
+
+    @property
+    def _tail(self) -> list[int]:
+        tail = self._own_tail
+        return tail if self.eos is None or tail[-1:] == [self.eos] else [*tail, self.eos]
+
+    @property
+    def _tail_alone(self) -> bool:
+        return bool(self._own_tail) and not self._head
+
+    @property
+    def _pair(self) -> Pair | None:
+        return self.tokenizer.pair if self.fields[1:] and self._own_tail else None
+
+    @property
+    def least_length(self) -> int:
+        """The `max_length` that leaves room for a token of each text beside the special ones."""
+        between = len(self._pair.middle) + 1 if self._pair else 0
+        return len(self._head) + between + len(self._tail) + 1
+
+    def _bare(self, ids: Ids) -> tuple[int, int]:
+        """Where a text's ids start and stop, without special ones that are about to be added."""
+        head, start, stop = self._head, 0, len(ids)
+        if head and list(ids[: len(head)]) == head:
+            start = len(head)
+        for tail in self._tail, self._own_tail, self._tail[-1:]:
+            if tail and stop - start >= len(tail) and list(ids[stop - len(tail) :]) == tail:
+                return start, stop - len(tail)
+        return start, stop
+
+    # The kinds of row
 
     def _texts(self, texts: list[Any]) -> list[Lists]:
-        head, tail = self.tokenizer.head, self._tail
-        rows = self.tokenizer.encode(_strings(texts))
+        head, tail = self._head, self._tail
+        rows = [row[slice(*self._bare(row))] for row in self.tokenizer.encode(_strings(texts))]
         if self.max_length:
             rows = [row[: self.max_length - len(head) - len(tail)] for row in rows]
         return [_column(rows, head, tail)]
 
-    @property
-    def _tail(self) -> list[int]:
-        tail = list(self.tokenizer.tail)
-        return tail if self.eos is None or tail[-1:] == [self.eos] else [*tail, self.eos]
+    def _pairs(self, pair: Pair, firsts: list[Any], seconds: list[Any]) -> list[Lists]:
+        """An encoder's two texts. `max_length` cuts the longer first, as Transformers does."""
+        head, tail, ids, types = self._head, self._tail, [], []
+        added = [pair.types[-1]] * (len(tail) - len(self._own_tail))
+        for both in zip(*(self.tokenizer.encode(_strings(t)) for t in (firsts, seconds))):
+            first, second = (row[slice(*self._bare(row))] for row in both)
+            if self.max_length:
+                room = self.max_length - len(head) - len(pair.middle) - len(tail)
+                half = (room + (len(first) > len(second))) // 2
+                first = first[: max(half, room - len(second))]
+                second = second[: room - len(first)]
+            ids.append([*head, *first, *pair.middle, *second, *tail])
+            counts = [1] * len(pair.types)
+            counts[len(head)], counts[len(head) + 1 + len(pair.middle)] = len(first), len(second)
+            types.append(np.repeat(pair.types, counts).tolist() + added)
+        return [_column([np.array(row) for row in ids]), _column(types)]
 
-    @property
-    def least_length(self) -> int:
-        """The `max_length` that leaves room for one token beside the special ones."""
-        return len(self.tokenizer.head) + len(self._tail) + 1
-
-    def _pairs(self, prompts: list[Any], completions: list[Any]) -> list[Lists]:
+    def _completions(self, prompts: list[Any], completions: list[Any]) -> list[Lists]:
         """A prompt gets the ids that it has alone, which is how a model will be given it."""
-        encode, head, tail = self.tokenizer.encode, self.tokenizer.head, self._tail
+        encode, head, tail = self.tokenizer.encode, self._head, self._tail
         prompts, completions = _strings(prompts), _strings(completions)
         whole = encode([prompt + completion for prompt, completion in zip(prompts, completions)])
         rows = []
-        for prompt, both, completion in zip(encode(prompts), whole, completions):
+        for row, (prompt, both) in enumerate(zip(encode(prompts), whole)):
             if not np.array_equal(both[: len(prompt)], prompt):  # A token straddles the two.
-                both = [*prompt, *encode([completion])[0]]
-            ids = np.array([*head, *both, *tail], np.int32)
-            rows.append(self._cut(ids, np.arange(len(ids)) >= len(head) + len(prompt), len(tail)))
+                both = [*prompt, *self._continuation(prompts[row], completions[row])]
+            start, stop = self._bare(both)
+            ids = np.array([*head, *both[start:stop], *tail], np.int32)
+            given = len(head) + max(0, min(len(prompt), stop) - start)
+            rows.append(self._cut(ids, np.arange(len(ids)) >= given, len(tail)))
         return [_column(part) for part in zip(*rows)]
 
-    def _chats(self, fields: list[list[Any]], tools: list[Any]) -> list[Lists]:
+    def _continuation(self, prompt: str, completion: str) -> Ids:
+        """The completion's ids in the middle of a text. At a text's start SentencePiece would add
+        a space, so the completion is put after a character with which it shares no token."""
+        for character in dict.fromkeys(["\n", *prompt[:-17:-1].replace(" ", ""), "0"]):
+            alone, both = self.tokenizer.encode([character, character + completion])
+            if np.array_equal(both[: len(alone)], alone):
+                return both[len(alone) :]
+        raise _BadRow(
+            "the tokenizer's ids for a text do not begin those for a longer one, so it is unclear "
+            "where the completion starts; if a function adds an end token, leave that to eos="
+        )
+
+    def _chats(self, parts: list[list[Any]], fields: list[dict[str, Any]]) -> list[Lists]:
         """A template writes its own special tokens, so the tokenizer's are not added."""
         assert self.template and isinstance(self.tokenizer, Tokenizers)
-        rendered = []
-        for *parts, own_tools in zip(*fields, tools):
-            try:
-                *context, chat = map(standard_messages, parts)
-                prompt = context[0] if context else []
-                rendered.append(
-                    self.template.render(prompt + chat, standard_tools(own_tools), len(prompt))
-                )
-            except ValueError as error:
-                raise _BadRow(error) from error
+        try:
+            chats = [standard_chat(p, f, self.turns == "last") for *p, f in zip(*parts, fields)]
+            rendered = [self.template.render(chat, self.may_omit or ()) for chat in chats]
+        except ValueError as error:
+            raise _BadRow(error) from error
         rows = []
         encodings = self.tokenizer.encode_with_offsets([text for text, _ in rendered])
-        for encoding, (_, spans) in zip(encodings, rendered):
+        for encoding, (_, spans), chat in zip(encodings, rendered, chats):
             ids, learned = np.array(encoding.ids, np.int32), _tokens_within(encoding, spans)
             if self.eos is not None and ids[-1:].tolist() != [self.eos]:
                 # The model learns to stop here, unless the template ends each turn with this token.
-                last = learned.any() and self.eos not in ids[learned]
+                last = len(chat.messages) - 1 in chat.learned and self.eos not in ids[learned]
                 ids, learned = np.append(ids, np.int32(self.eos)), np.append(learned, last)
             rows.append(self._cut(ids, learned, int(self.eos is not None)))
         return [_column(part) for part in zip(*rows)]

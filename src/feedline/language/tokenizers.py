@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,18 +17,28 @@ Ids = Sequence[int] | Array
 _SAMPLE = "The 1,234 Naïve tokenizers weren't\tunhappy:\n\n  def f(x): return x**2  # 数据 🙂"
 
 
+class Pair(NamedTuple):
+    """How an encoder's tokenizer joins two texts, between its `head` and its `tail`."""
+
+    middle: list[int]
+    types: list[int]  # for each special id, and once for each text
+    with_types: bool  # whether the model takes them
+
+
 class Tokenizer:
     """Turns texts into ids, with no padding or truncation. Threads may share it.
 
     Attributes:
         head: The special ids that go before each text, such as [CLS]. `encode` leaves them out.
         tail: Those that go after it.
+        pair: How it joins two texts, if it is an encoder's.
         eos: The id that ends a document, if the tokenizer names one.
         vocabulary_size: One more than the largest id, if it is known.
     """
 
     head: Sequence[int] = ()
     tail: Sequence[int] = ()
+    pair: Pair | None = None
     eos: int | None = None
     vocabulary_size: int | None = None
     _sample = _SAMPLE
@@ -67,21 +77,40 @@ class Tokenizer:
         first = next(n for n in places if with_specials[n : n + len(plain)] == plain)
         self.head, self.tail = with_specials[:first], with_specials[first + len(plain) :]
 
+    def _find_pair(self, ids: list[int], types: list[int] | None) -> None:
+        """Takes the encoding of the sample beside itself. A decoder's is just two whole texts."""
+        head, tail, size = list(self.head), list(self.tail), len(self.encode([self._sample])[0])
+        first, second = len(head), len(ids) - len(tail) - size
+        middle = ids[first + size : second]
+        if ids[:first] == head and ids[second + size :] == tail and middle not in ([], tail + head):
+            types = types or [0] * len(ids)
+            types = [
+                *types[: first + 1],
+                *types[first + size : second + 1],
+                *types[second + size :],
+            ]
+            self.pair = Pair(middle, types, any(types))
+
 
 class Function(Tokenizer):
     """A user's function from a list of texts to their ids, or to a mapping with "input_ids"."""
 
     fingerprint = None
 
+    def __init__(self, original: Any) -> None:
+        super().__init__(original)
+        self._call = original
+
     def encode(self, texts: list[str]) -> Sequence[Ids]:
-        result = self.original(texts)
+        result = self._call(texts)
         rows = list(result["input_ids"] if isinstance(result, Mapping) else result)
+        rows = [getattr(row, "ids", row) for row in rows]
         if len(rows) != len(texts) or not all(hasattr(row, "__len__") for row in rows):
             raise TypeError(
                 f"the tokenizer was given a list of {len(texts)} text(s), and must return a list "
                 f"of ids for each, not {excerpt(result)}"
             )
-        rows = [np.asarray(getattr(row, "ids", row)) for row in rows]
+        rows = [np.asarray(row) for row in rows]
         for row in filter(len, rows):
             if row.dtype.kind not in "iu" or row.ndim != 1 or row.min() < 0 or row.max() >= 2**31:
                 raise TypeError(f"ids must be integers from 0 to 2**31 - 1, not {excerpt(row)}")
@@ -112,9 +141,10 @@ class Tokenizers(Tokenizer):
 
     def __init__(self, original: Any, split_special_tokens: bool) -> None:
         self._definition = original.to_str(), split_special_tokens
-        self.original, self._sample, with_specials = _private_copy(*self._definition)
+        self.original, self._sample, with_specials, pair = _private_copy(*self._definition)
         self.vocabulary_size = original.get_vocab_size()
         self._find_special_ids(with_specials)
+        self._find_pair(pair.ids, pair.type_ids)
 
     def encode(self, texts: list[str]) -> Sequence[Ids]:
         return [encoding.ids for encoding in self.original.encode_batch_fast(texts)]
@@ -133,8 +163,9 @@ class Tokenizers(Tokenizer):
 
 
 @lru_cache(maxsize=2)  # The datasets of a mixture share one copy.
-def _private_copy(definition: str, split_special_tokens: bool) -> tuple[Any, str, list[int]]:
-    """A tokenizer that adds no special ids, a sample text, and that text's ids with them."""
+def _private_copy(definition: str, split_special_tokens: bool) -> tuple[Any, str, list[int], Any]:
+    """A tokenizer that adds no special ids, a sample text, and with those ids the text's own
+    and the encoding of the text beside itself."""
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_str(definition)
@@ -142,9 +173,9 @@ def _private_copy(definition: str, split_special_tokens: bool) -> tuple[Any, str
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = split_special_tokens
     sample = _sample_for(tokenizer)
-    with_specials = tokenizer.encode(sample).ids
+    with_specials, pair = tokenizer.encode(sample).ids, tokenizer.encode(sample, sample)
     tokenizer.post_processor = None  # It would also trim the tokens' offsets.
-    return tokenizer, sample, with_specials
+    return tokenizer, sample, with_specials, pair
 
 
 def _sample_for(tokenizer: Any) -> str:
@@ -162,6 +193,9 @@ class CompiledTokenizers(Tokenizer):
         super().__init__(original.compile() if hasattr(original, "compile") else original)
         self.vocabulary_size = self.original.get_vocab_size()
         self._find_special_ids(self._encode([_SAMPLE], add_special_tokens=True)[0])
+        if self.tail:
+            pair = self.original.encode((_SAMPLE, _SAMPLE), padding=None, truncation=None)
+            self._find_pair(pair.ids, pair.type_ids)
 
     def encode(self, texts: list[str]) -> Sequence[Ids]:
         return self._encode(texts, add_special_tokens=False)
@@ -177,9 +211,20 @@ class PythonTransformers(Tokenizer):
     def __init__(self, original: Any) -> None:
         super().__init__(copy.copy(original))
         self._find_special_ids(original(_SAMPLE, verbose=False)["input_ids"])
+        if self.tail:
+            pair = original(_SAMPLE, _SAMPLE, verbose=False)
+            self._find_pair(pair["input_ids"], pair.get("token_type_ids"))
 
     def encode(self, texts: list[str]) -> Sequence[Ids]:
         return self.original(texts, add_special_tokens=False, verbose=False)["input_ids"]  # type: ignore[no-any-return]
+
+
+class BatchEncoder(Function):
+    """Another library's tokenizer, with `encode_batch`. It adds its own special ids."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__(original)
+        self._call = original.encode_batch
 
 
 def adapt(given: Any) -> Tokenizer:
@@ -193,14 +238,21 @@ def adapt(given: Any) -> Tokenizer:
         else:
             tokenizer = PythonTransformers(given)
         tokenizer.eos, tokenizer.vocabulary_size = given.eos_token_id, len(given)
+        if tokenizer.pair:
+            with_types = "token_type_ids" in given.model_input_names
+            tokenizer.pair = tokenizer.pair._replace(with_types=with_types)
         return tokenizer
-    if hasattr(given, "no_padding"):  # Wrappers such as BertWordPieceTokenizer have this too.
+    # Wrappers such as BertWordPieceTokenizer have these methods too.
+    if hasattr(given, "no_padding") and hasattr(given, "to_str"):
         return Tokenizers(given, getattr(given, "encode_special_tokens", False))
     if type(given).__module__.partition(".")[0] == "tokenizers":
         return CompiledTokenizers(given)
     if isinstance(given, Callable):  # type: ignore[arg-type]
         return Function(given)
+    if hasattr(given, "encode_batch"):
+        return BatchEncoder(given)
     raise TypeError(
-        "expected a tokenizer of Transformers, tokenizers or tiktoken, or a function on a list of "
-        f"texts, not {excerpt(given)}; for a model's name, pass AutoTokenizer.from_pretrained(name)"
+        "expected a tokenizer of Transformers, tokenizers or tiktoken, an object with "
+        f"encode_batch, or a function on a list of texts, not {excerpt(given)}; for a model's "
+        "name, pass AutoTokenizer.from_pretrained(name)"
     )
