@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
-from feedline.errors import name_list, whole
+from feedline.errors import name_list, one_of, whole
 from feedline.ops.blend import progress
 from feedline.storage.listing import Path
 from feedline.storage.store import StorageOptions
@@ -25,21 +25,31 @@ class LanguageMethods(DatasetBase):
         *,
         eos: int | str | bool | None = None,
         max_length: int | None = None,
+        add_special_tokens: bool = True,
+        turns: str = "all",
+        may_omit: str | Sequence[str] = (),
     ) -> Dataset:
         """Replaces a field of text by `input_ids`, in int32, on all cores. Other fields stay.
 
-        For a field of chat messages it applies the tokenizer's chat template, with the field
-        `tools` if there is one. It then adds `labels`: the ids within the assistant's turns, and
-        -100 elsewhere. A row that would have no label is a `DataError`.
+        For a field of chat messages it applies the tokenizer's chat template, with the fields
+        `system`, `tools` and `chat_template_kwargs` where there are any. It then adds `labels`: the
+        ids within the assistant's turns, unless their `weight` is 0, and -100 elsewhere. A row that
+        would have no label, or of which the template leaves something out, is a `DataError`.
 
         Args:
             tokenizer: One of Transformers, of the `tokenizers` library or of tiktoken; its own
-                padding and truncation are not used. Or a function from a list of texts to a list
-                of ids for each, which several threads may call at once.
+                padding and truncation are not used. Or a function, or an object's `encode_batch`,
+                from a list of texts to the ids of each. Several threads may call it at once.
             field: The field to tokenize. Elements may also be plain texts. Two names are a prompt
                 and its completion, as texts or as messages, and only the completion gets labels.
+                For an encoder's tokenizer, such as BERT's, they are a pair of texts.
             eos: A token to end each row with: its id, its text, or True for the tokenizer's own.
             max_length: Cuts longer rows to this many ids, counting `eos` and other special ones.
+            add_special_tokens: Whether a text gets the tokenizer's start and end tokens, where it
+                does not have them already. A chat has only those that its template writes.
+            turns: "last" labels only the last of the assistant's turns.
+            may_omit: What the chat template may leave out: "reasoning", "tools", "tool_calls",
+                "arguments", "text_beside_calls", or the messages of a role such as "system".
         """
         from feedline.language.chats import ChatTemplate
         from feedline.language.tokenize import Tokenize
@@ -52,7 +62,18 @@ class LanguageMethods(DatasetBase):
         template = ChatTemplate(tokenizer) if getattr(tokenizer, "chat_template", None) else None
         end = None if eos is None or eos is False else adapter.id_of(eos)
         most = None if max_length is None else whole("max_length", max_length)
-        node = Tokenize(self._plan, fields, end, most, adapter, template)
+        one_of("turns", turns, "all", "last")
+        node = Tokenize(
+            self._plan,
+            fields,
+            end,
+            most,
+            adapter,
+            template,
+            add_special_tokens=None if add_special_tokens else False,
+            turns=None if turns == "all" else turns,
+            may_omit=tuple(sorted(name_list(may_omit))) if may_omit else None,
+        )
         if most is not None:
             whole("max_length", most, node.least_length)
         return self._wrap(node)
