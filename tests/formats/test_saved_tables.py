@@ -56,7 +56,7 @@ def test_other_digits_stay_text(save, cells):
     assert column(fl.read_csv(save(tabbed(cells)))) == cells
 
 
-@pytest.mark.parametrize("text", ["k\tv\n2.5\t1,234\n", "k\tv\n2,5\t1.234\n", "k;v\n2,5;1.234\n"])
+@pytest.mark.parametrize("text", ['k\tv\n2.5\t"1,234"\n', "k\tv\n2,5\t1.234\n", "k;v\n2,5;1.234\n"])
 def test_another_column_settles_a_mark(save, text):
     assert elements(fl.read_csv(save(text))) == [{"k": 2.5, "v": 1234}]
 
@@ -85,6 +85,7 @@ def test_a_footer_of_several_rows(save):
 def test_a_row_that_is_only_called_total_is_data(save):
     rows = everywhere(fl.read_csv(save("k,v\nShell,1\nTotal,1\nBP,5\nTotal,4\n")))
     assert [row["v"] for row in rows] == [1, 1, 5, 4]
+    assert column(fl.read_csv(save("k,v\nBad,0\nFine,1\nAll good,1\n"))) == [0, 1, 1]
 
 
 @pytest.mark.parametrize("cells", [["1.1", "1.10", "NA"], ["7", "8", "9"], ["7", "8", "x"]])

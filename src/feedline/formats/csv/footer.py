@@ -13,9 +13,13 @@ from feedline.formats.base import Chunk
 from feedline.formats.csv.cells import ANY_CURRENCY, CellType
 from feedline.formats.csv.kernel import Decoder, Output
 
+_WORDS = (
+    "(grand |sub-?)?total(s|e|es|t)?|totaal|sum|summe|suma|somme|gesamt(summe)?|итого|всего"
+    "|合计|总计|合計|総計|합계"
+)
+# A whole cell, such as "Total sales:", after any empty ones.
 _LABEL = re.compile(
-    r"[\W_]{0,99}((grand |sub-?)?total(s|e|es|t)?|totaal|sum|summe|suma|somme|gesamt(summe)?|all"
-    r"|overall|итого|всего|合计|总计|合計|総計|합계)\b",
+    rf"""[\W_]{{0,99}}(({_WORDS})( \(?\w+\)?){{0,2}}|all|overall)[:* ]*([^\w\s.!?]|\t)""",
     re.IGNORECASE,
 )
 _MOST_CHECKED = 50  # columns, among those in which the last row has a digit

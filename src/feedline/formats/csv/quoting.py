@@ -8,7 +8,7 @@ from feedline.formats.csv.cells import CellType
 from feedline.formats.csv.patterns import DECIMAL, FLOAT, MARKERS
 
 _ROWS, _BYTES = 20, 16 << 10  # looked at for quoted columns
-_NUMBER = re.compile(DECIMAL)
+_NUMBER = re.compile(f"{DECIMAL}|true|false")
 
 
 def quoted_positions(chunk: Chunk) -> set[int]:
@@ -23,11 +23,12 @@ def quoted_positions(chunk: Chunk) -> set[int]:
     field = re.compile(f"((?:{quote}[^{quote}]*{quote})+|.*?){delimiter}", re.DOTALL)
     texts = (chunk.record(row).decode(errors="replace") + dialect.delimiter for row in range(count))
     rows = [cells for cells in map(field.findall, texts) if len(cells) == len(names)]
+    needs_quotes = re.compile(f"{delimiter}|,")  # Excel quotes commas between tabs too.
     quoted, bare_numbers = set(), False
     for position, cells in enumerate(zip(*rows)):
         if bare := [cell for cell in cells if cell and cell[0] != dialect.quote]:
             bare_numbers = bare_numbers or any(map(_NUMBER.fullmatch, bare))
-        elif any(len(cell) > 2 and dialect.delimiter not in cell for cell in cells):
+        elif any(len(cell) > 2 and not needs_quotes.search(cell) for cell in cells):
             # R also quotes its row numbers, and the 0 and 1 of a class label.
             is_label = {cell[1:-1] for cell in cells} <= {"", "0", "1"}
             if not is_label and (position, names[position]) != (0, "c0"):
