@@ -27,6 +27,7 @@ nav:
   - Pipelines:
       - functions.md
       - loader.md
+      - long-runs.md
       - recipes.md
       - inspect-and-profile.md
   - Reference:

@@ -233,9 +233,8 @@ def test_a_state_says_what_each_source_has_given():
     mixed = fl.sample_from_datasets([kept, fl.range(1000, 9000).shuffle().repeat()], [1, 1])
     loader = fl.Loader(mixed.batch(8), streams=1)
     taken = np.concatenate(list(islice(loader, 300)))
-    small, large = json.loads(json.dumps(loader.state_dict()))["sources"]
-    assert small == {"positions": 1000, "streams": {"0": [1, (taken < 1000).sum() - 1000]}}
-    assert large == {"positions": 8000, "streams": {"0": [0, (taken >= 1000).sum()]}}
+    sources = json.loads(loader.state_dict()["streams"]["0"])["sources"]
+    assert sources == {"0": [1, (taken < 1000).sum() - 1000], "1": [0, (taken >= 1000).sum()]}
 
 
 def test_under_drop_no_rank_gets_an_empty_batch():

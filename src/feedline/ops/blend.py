@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.data.block import Block
 from feedline.data.columns import Array, Column, Index
-from feedline.data.cursor import Json, Point
+from feedline.data.cursor import Cursor, Json, Point
 from feedline.data.lists import as_lists
 from feedline.engine.merger import Merger
 from feedline.engine.run import Run
@@ -48,6 +48,7 @@ class Blend(Nary):
     by: str | None = setting("by")
     stop_on_empty: bool = setting("stop_on_empty_dataset")
     schedule: tuple[Phase, ...] = argument()
+    names: tuple[str, ...] | None = setting("names", None)
 
     @property
     def count_follows_data(self) -> bool:  # type: ignore[override]
@@ -65,6 +66,20 @@ class Blend(Nary):
         if not self.count_follows_data:
             return total(counts)
         return INFINITE if self.endless and not self.stop_on_empty else UNKNOWN
+
+    def totals_at(self, cursor: Cursor) -> dict[str, list[int]]:
+        """The size and the count of what each input has given, by its name or number."""
+        totals = (cursor.point.get(name, [0] * len(self.datasets)) for name in ("sizes", "counts"))
+        names = self.names or map(str, range(len(self.datasets)))
+        return {name: [size, count] for name, size, count in zip(names, *totals)}
+
+    def after(self, position: int) -> "Blend":
+        """The rest of this blend, from a position in its schedule on."""
+        begun = [phase for phase in self.schedule if phase.start <= position]
+        phases = begun[-1], *self.schedule[len(begun) :]
+        return replace(
+            self, schedule=tuple(Phase(max(p.start - position, 0), p.weights) for p in phases)
+        )
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         inputs, phase = len(self.datasets), point.get("phase", 0)
@@ -180,7 +195,7 @@ class _Read:
         return {**fields, "schedule": digest(ascii(past).encode())}
 
 
-def progress(plan: Node, states: Json) -> list[dict[str, float]]:
+def progress(plan: Node, states: Json) -> Any:
     """What each input of the plan's last blend has given, summed over the streams in `states`."""
     blend = next((node for node in reversed(list(plan.walk())) if isinstance(node, Blend)), None)
     if blend is None:
@@ -188,28 +203,39 @@ def progress(plan: Node, states: Json) -> list[dict[str, float]]:
             "only a mixture with by= or a schedule keeps counts; to count a mixture of elements, "
             "give sample_from_datasets its weights as {0: weights}"
         )
-    found = sorted(_reads_in(states), key=lambda read: sum(read["counts"]))
+    parts = list(_parts_of(states))
+    reads = (part["read"] for part in parts if {"read", "base", "skip"} <= part.keys())
+    found = sorted(reads, key=lambda read: sum(read["counts"]))
     streams = {read["stream"]: read for read in found}.values()  # Ranks may share a stream.
-    report = []
+    # What a loader gave before its settings changed. The outermost blend comes first there.
+    mixed = next((part["history"]["mixed"] for part in parts if part.get("history")), {})
+    earlier = next(iter(mixed.values()), {})
+    report = {}
     for number, source in enumerate(blend.datasets):
         size, count, passes = (
             sum(read[name][number] for read in streams) for name in ("sizes", "counts", "passes")
         )
+        name = blend.names[number] if blend.names else str(number)
+        size, count = (new + old for new, old in zip((size, count), earlier.get(name, (0, 0))))
         length = _epoch_length(source)
         epochs = count / length if length > 0 else passes / max(len(streams), 1)
         tokens = {} if blend.by is None else {"tokens": size}
-        report.append({"elements": count, **tokens, "epochs": epochs})
-    return report
+        report[name] = {"elements": count, **tokens, "epochs": epochs}
+    return report if blend.names else list(report.values())
 
 
-def _reads_in(value: Json) -> Iterator[Json]:
-    if isinstance(value, Mapping) and {"read", "base", "skip"} <= value.keys():
-        yield value["read"]
-    elif isinstance(value, str) and value.startswith("[{"):  # the state of `Loader.all_ranks`
-        yield from _reads_in(json.loads(value))
-    elif isinstance(value, Mapping | list | tuple):
-        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _reads_in(part) if key != "pipeline" else ()
+def _parts_of(value: Json) -> Iterator[Mapping[str, Json]]:
+    """Each dict in a state, outermost first. A loader's state holds some as JSON text."""
+    if isinstance(value, str) and value.startswith(("[{", '{"')):
+        value = json.loads(value)
+    if isinstance(value, Mapping):
+        yield value
+        if "read" not in value:
+            for key, part in value.items():
+                yield from _parts_of(part) if key != "pipeline" else ()
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from _parts_of(part)
 
 
 def _epoch_length(source: Node) -> int:

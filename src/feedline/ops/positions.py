@@ -142,6 +142,7 @@ class Repeat(Unary):
     divisible = can_seek = True
 
     count: int | None = setting("count")
+    first: int = tuning(0)  # A loader that goes on under other settings deals earlier passes apart.
 
     def never_ends(self, endless: Sequence[bool]) -> bool:
         return self.input.cardinality() != 0 if self.count is None else endless[0]
@@ -150,10 +151,10 @@ class Repeat(Unary):
         if cursor.point or (length := self.input.cardinality(look_up=True)) in (0, UNKNOWN):
             return cursor
         passes, skip = (0, cursor.skip) if length == INFINITE else divmod(cursor.skip, length)
-        return Cursor({"passes": passes, "input": START.advanced(skip)})
+        return Cursor({"passes": self.first + passes, "input": START.advanced(skip)})
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        passes, cursor = point.get("passes", 0), point.get("input", START)
+        passes, cursor = point.get("passes", self.first), point.get("input", START)
         empty = 0  # passes in a row
         while self.count is None or passes < self.count:
             empty += cursor == START
@@ -168,7 +169,7 @@ class Repeat(Unary):
             passes, cursor = passes + 1, START
 
     def passes_at(self, cursor: Cursor) -> int:
-        return int(cursor.point.get("passes", 0))
+        return int(cursor.point.get("passes", self.first))
 
     def take_over(self, run: Run, cursors: Sequence[Cursor]) -> Cursor:
         share: Any = peel(self.input, lambda step: step.one_to_one)[0]
@@ -193,7 +194,7 @@ class Repeat(Unary):
             return 0
         if times is None:
             return UNKNOWN if count == UNKNOWN else INFINITE
-        return scaled(count, lambda n: n * times)
+        return scaled(count, lambda n: n * (times - self.first))
 
 
 def passes_before(node: Node, cursor: Cursor | None) -> int:

@@ -48,6 +48,7 @@ class SampleFromDatasets(Nary):
     weights: tuple[float, ...] = setting("weights")
     seed: int = setting("seed")
     stop_on_empty: bool = setting("stop_on_empty_dataset")
+    names: tuple[str, ...] | None = setting("names", None)
     counter: EpochCounter = epoch_counter()
 
     @property

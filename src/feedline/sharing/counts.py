@@ -22,7 +22,7 @@ from feedline.config import MIB
 from feedline.data.block import Block, discard
 from feedline.data.columns import Array, Index, offsets_of
 from feedline.data.cursor import Point
-from feedline.data.origins import ROW_MASK, first_origins
+from feedline.data.origins import first_origins
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.ops.interleave import Interleave
@@ -67,6 +67,10 @@ class Counts:
 
     def between(self, first: int, last: int) -> Index:
         raise NotImplementedError
+
+    def stale(self) -> Exception | None:
+        """Forgets stored counts that have proved wrong, and gives the error that says so."""
+        return None
 
     def totals(self, bounds: Index) -> Index:
         """The sums between some rows, with few of the numbers in memory at a time."""
@@ -278,7 +282,7 @@ def _placed(
         return
     for file, row, stop in partitions.ranges(first, last):
         for block in run.settle(source.read_ranges(run, [RowRange(file, row, stop)])):
-            places = (block.origins.stacked() & ROW_MASK) - row
+            places = source.row_numbers(file, block) - row
             yield block, places, int(places[-1]) + 1
             row += int(places[-1]) + 1
         yield None, np.zeros(0, np.int64), stop - row

@@ -108,11 +108,14 @@ class Deal(Unary):
     def position_at(self, cursor: Cursor) -> int | None:
         return cursor.point.get("position")
 
+    def _dealt(self, run: Run) -> int:
+        """The rows of the plan before this pass."""
+        passes = run.path[len(run.path) - len(self.dealt_per_pass) :]
+        return self.dealt_before + sum(n * size for n, size in zip(passes, self.dealt_per_pass))
+
     def quotas(self, run: Run, rows: int) -> Index:
         """How many of this pass's first `rows` rows each stream is dealt."""
-        passes = run.path[len(run.path) - len(self.dealt_per_pass) :]
-        before = self.dealt_before + sum(n * size for n, size in zip(passes, self.dealt_per_pass))
-        turns = (np.arange(run.streams) - before % run.streams) % run.streams
+        turns = (np.arange(run.streams) - self._dealt(run) % run.streams) % run.streams
         return rows // run.streams + (turns < rows % run.streams)
 
     def hand(self, run: Run) -> Hand:
@@ -123,6 +126,8 @@ class Deal(Unary):
             moves = sum(run.path)
             group = (group + moves) % groups
             return Hand(*even_cut(self.positions, group, groups), (member + moves) % size, size)
+        if groups == 1:
+            return Hand(0, self.positions, (run.stream - self._dealt(run)) % size, size)
         quotas = self.quotas(run, self.positions)
         start, own = int(quotas[: group * size].sum()), quotas[group * size :][:size]
         # The streams that are due one row more take the first turns.

@@ -17,7 +17,6 @@ from feedline.data.block import Block
 from feedline.data.columns import Array, Index, offsets_of
 from feedline.data.cursor import Cursor
 from feedline.data.feed import Feed
-from feedline.data.origins import ROW_MASK
 from feedline.engine.gather import Gatherer
 from feedline.engine.run import Run
 from feedline.formats.scanned import Scanned
@@ -25,7 +24,7 @@ from feedline.ops.shuffle import Shuffle, shuffled
 from feedline.plan.node import EpochCounter, epoch_counter
 from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation, uniform
-from feedline.sharing.counts import Counts, Given, StoredCounts
+from feedline.sharing.counts import Counts, Given
 from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
 from feedline.sources.files import ReadFiles
 from feedline.sources.partitions import PartitionedSource, Partitions, RandomAccessSource, RowRange
@@ -36,6 +35,7 @@ _PARTITION_BYTES = 256 * KIB  # Reading a shorter range of a file costs more tha
 _PARTITIONS_AT_ONCE = 512  # in all windows together, which makes a batch of 256 nearly uniform
 _LEAST_BYTES, _MOST_BYTES = 16 * MIB, 128 * MIB  # of stored rows in all windows together
 _LEAST_WINDOW = 8192  # rows, unless they pass those bytes
+_TINY = 16 * KIB
 _SMALL_WINDOW = 8 * MIB
 _LEAST_RUN = 256  # rows that stay neighbours, where that matters
 _SIDE_BY_SIDE = 8  # partitions in all windows together, where each is longer than a window
@@ -87,11 +87,9 @@ class Deck:
     @cached_property
     def rows_in_memory(self) -> int:
         """Of the longest window that is sure to be small when decoded, and so never spills."""
-        source = self.source
-        if not (isinstance(source, ReadFiles) and isinstance(source.format, Scanned)):
+        if not is_plain(self.source):
             return 0
-        plain = source.index.stretches.seekable.all()  # Compressed rows may be of any size.
-        return _SMALL_WINDOW * self.partitions.rows // max(self.stored_bytes, 1) if plain else 0
+        return _SMALL_WINDOW * self.partitions.rows // max(self.stored_bytes, 1)
 
     @cached_property
     def partitions(self) -> Partitions:
@@ -243,11 +241,14 @@ class Deck:
         return int(order.partitions.bounds[number]) + row, int(starts[row])
 
     def _positions_of(self, ranges: Partitions) -> int:
+        return int(self.counts_of(ranges).sum()) if self.counts else ranges.rows
+
+    def counts_of(self, ranges: Partitions) -> Index:
         if not self.counts:
-            return ranges.rows
-        starts = (self.file_starts[ranges.files] + ranges.starts).tolist()
-        spans = zip(starts, ranges.sizes.tolist())
-        return sum(int(self.counts.between(at, at + size).sum()) for at, size in spans)
+            return np.ones(ranges.rows, np.int64)
+        starts = self.file_starts[ranges.files] + ranges.starts
+        spans = zip(starts.tolist(), (starts + ranges.sizes).tolist())
+        return np.concatenate([self.counts.between(*span) for span in spans])
 
     @cached_property
     def file_starts(self) -> Index:
@@ -297,8 +298,7 @@ class RowDeal(Deal):
         return hand._replace(start=start, stop=stop)
 
     def miscounted(self) -> Exception:
-        counts = self.deck.counts
-        return counts.stale() if isinstance(counts, StoredCounts) else super().miscounted()
+        return (self.deck.counts and self.deck.counts.stale()) or super().miscounted()
 
     def order(self, run: Run) -> Order:
         shuffle = self.deck.shuffle
@@ -309,8 +309,12 @@ class RowDeal(Deal):
         order, groups = self.order(run), self.groups(run.streams)
         windows = self.deck.windows(order, hand, groups, position)
         readers: dict[tuple[int, int], _Reader] = {}  # by file and next row
-        if not self.deck.stored_bytes:
-            return (self._piece(run, order, window, readers) for window in windows)
+        # Threads are of no use to rows in memory, or to a source that is read in a moment.
+        if not self.deck.stored_bytes or (
+            self.deck.stored_bytes < _TINY and not self.deck.is_remote
+        ):
+            run = replace(run, inline=bool(self.deck.stored_bytes))
+            return (self.piece(run, order, window, readers) for window in windows)
         rows, options = self.deck.window_rows(groups), run.options
         size = rows * self.deck.stored_bytes // self.deck.partitions.rows
         # A short window is read, decoded and shuffled by one thread, while it is in that cache.
@@ -318,11 +322,11 @@ class RowDeal(Deal):
         inner = replace(run, inline=short)
 
         def prepare(window: Window | Piece) -> Piece:
-            return window if isinstance(window, Piece) else self._piece(inner, order, window, {})
+            return window if isinstance(window, Piece) else self.piece(inner, order, window, {})
 
         def ahead(windows: Iterable[Window]) -> Iterable[Piece]:
             # Windows that share readers are read in turn, as they are drawn.
-            jobs = (w if w.later is None else self._piece(run, order, w, readers) for w in windows)
+            jobs = (w if w.later is None else self.piece(run, order, w, readers) for w in windows)
             count = -(-(options.threads + 1) // options.sharers) if short else 1
             threads = run.shared.single(
                 "windows", partial(run.own_threads, options.threads + 1, "windows")
@@ -336,7 +340,7 @@ class RowDeal(Deal):
         # A look at the first batch must not read most of the input.
         return chain_iterables(ahead(islice(windows, 1)), _later(partial(ahead, windows)))
 
-    def _piece(
+    def piece(
         self, run: Run, order: Order, window: Window, readers: dict[tuple[int, int], _Reader]
     ) -> Piece:
         """Reads the window's rows. The steps run only once the piece is opened."""
@@ -372,6 +376,13 @@ def _variety(weights: Array, times: Index | int) -> int:
     return round(float((weights * times).sum() ** 2 / max((weights**2 * times).sum(), 1)))
 
 
+def is_plain(source: PartitionedSource) -> bool:
+    """Whether rows are about as large as they are stored. Compressed ones may be of any size."""
+    if isinstance(source, ReadFiles):
+        return isinstance(source.format, Scanned) and bool(source.index.stretches.seekable.all())
+    return getattr(source, "is_plain", False)
+
+
 def sample_size(drifts: bool) -> int:
     return _FAIR_WHEN_DRIFTING if drifts else FAIR_SAMPLE
 
@@ -393,14 +404,14 @@ class _Reader:
 
     def __init__(self, run: Run, source: PartitionedSource, rows: RowRange) -> None:
         self._blocks = run.settle(source.read_ranges(run, [rows]))
-        self._skips, self._row = source.count_follows_data, rows.start
+        self._source, self._file, self._row = source, rows.file, rows.start
         self._held: Block | None = None
 
     def until(self, stop: int) -> Iterator[Block]:
         while self._row < stop and (block := self._held or next(self._blocks, None)):
             count = stop - self._row
-            if self._skips:  # Only origins tell the numbers of the rows that are left.
-                count = int((block.origins.stacked() & ROW_MASK).searchsorted(stop))
+            if self._source.count_follows_data:
+                count = int(self._source.row_numbers(self._file, block).searchsorted(stop))
             self._held = block.slice(count) if count < len(block) else None
             self._row = stop if self._held else self._row + len(block)
             yield block.slice(0, count)

@@ -19,7 +19,6 @@ from feedline.sharing import states
 from feedline.sharing.place import Keeper, Pass, Place
 from feedline.sharing.planning import GlobalPlan
 from feedline.sharing.ranks import gather, rank_and_world
-from feedline.state.format import Pipeline
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
@@ -52,6 +51,8 @@ class Loader:
             divide the batch size. Ranks beyond this number repeat one another's reading. By default
             it grows with the data and the batch. With 1, a finite epoch needs no counting.
         workers: Processes that run the pipeline's functions, for those that hold the GIL.
+        strict: False loads every state as `load_state_dict(state, strict=False)` does. It is for
+            trainers that load the state themselves.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Loader:
         remainder: Literal["drop", "keep"] | None = None,
         streams: int | None = None,
         workers: int = 0,
+        strict: bool = True,
     ) -> None:
         if (plan := plan_in(dataset)) is None:
             raise TypeError(f"a Loader takes a Dataset, not {type(dataset).__name__}")
@@ -73,7 +75,9 @@ class Loader:
         if device is not None and to is None:
             raise ValueError("device= needs to='torch' or to='jax'")
         streams = None if streams is None else whole("streams", streams, 1)
-        core = LoaderCore(plan, to, device, remainder, streams, whole("workers", workers, 0))
+        core = LoaderCore(
+            plan, to, device, remainder, streams, whole("workers", workers, 0), bool(strict)
+        )
         if rank is not None or world_size is not None:
             core.given_ranks = whole("rank", rank, 0), whole("world_size", world_size, 1)
             if core.given_ranks[0] >= core.given_ranks[1]:
@@ -146,11 +150,22 @@ class Loader:
         state through PyTorch's or JAX's process group, so all ranks must call it together."""
         return AllRanks(self)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, strict: bool = True
+    ) -> list[str]:
         """Moves to a saved place, from any one rank's state or a list of all, of any world size.
 
         Where streams filter, mix or pack, a rank knows only its own streams' cursors. One state
         then has the other streams replayed, with a warning, and the list of all avoids that.
+
+        Args:
+            state_dict: From `state_dict()` or `all_ranks.state_dict()`.
+            strict: With False, the batch size, pack length, `streams`, weights, named sources and
+                files may differ. Each source goes on with the rows that it has not yet given in its
+                pass, and new files join that pass. The steps count on.
+
+        Returns:
+            What differed, in words.
 
         Raises:
             ValueError: A state is damaged or from another pipeline, or the files have changed.
@@ -158,7 +173,7 @@ class Loader:
         if isinstance(state_dict, Mapping) and state_dict.keys() == {_ALL_RANKS}:
             state_dict = json.loads(state_dict[_ALL_RANKS])
         given: Any = state_dict if isinstance(state_dict, list | tuple) else [state_dict]
-        self._core.load(given)
+        return self._core.load(given, strict)
 
     def __repr__(self) -> str:
         (rank, world), (epoch, step, _) = self._core.ranks, self._core.keeper.place()
@@ -186,6 +201,7 @@ class LoaderCore:
     remainder: str | None  # as the user gave it
     streams: int | None
     workers: int
+    strict: bool = True
     given_ranks: tuple[int, int] | None = None
     trainer_ranks: tuple[int, int] | None = None
     skipped: Skipped = field(default_factory=Skipped, init=False)
@@ -196,7 +212,7 @@ class LoaderCore:
         self.global_plan = GlobalPlan.of(self.dataset_plan, keep, self.streams)
         self.endless = self.dataset_plan.endless
         self.keeper = Keeper(goes_on=self.endless)
-        # An epoch that an earlier release began, and the plan under which it ends.
+        # An epoch that an earlier release or other settings began, and the plan that ends it.
         self.finishing: tuple[int, GlobalPlan] | None = None
         self._lengths: dict[tuple[int | None, int], int] = {}
         self._has_warned = False
@@ -250,45 +266,68 @@ class LoaderCore:
     def rewind(self) -> None:
         self.keeper.move_to(Place())
 
-    @cached_property
-    def _pipeline(self) -> Pipeline:
-        return states.description(self.dataset_plan)
-
     def state(self, unused: int = 0) -> dict[str, Any]:
         """The state before the last `unused` batches, which a trainer has fetched ahead."""
-        place = self.keeper.place(unused)
-        settings, plan = self.plan_for(place.epoch).settings, None
-        if place.step:
-            plan = self.plan_for(place.epoch).for_rank(*self.ranks, place.epoch)
-        return states.save(self._pipeline, settings, place, plan)
+        place, ended = self.keeper.place(unused), None
+        if not place.step and self.global_plan.streams.rows.endless:
+            ended = self.keeper.ended_at  # A longer `take` would go on from there.
+        place = ended or place
+        return states.save(
+            self.dataset_plan, self.plan_for(place.epoch), self.ranks, place, bool(ended)
+        )
 
-    def load(self, saved: Sequence[Mapping[str, Any]]) -> None:
-        settings = states.settings_in(saved, self._pipeline)
-        epoch, step = saved[0]["epoch"], saved[0]["step"]
+    def load(self, given: Sequence[Mapping[str, Any]], strict: bool = True) -> list[str]:
+        saved = states.Saved(given)
         self.global_plan.streams.share_counting(*self.ranks)
-        plan, cursor = self._plan_under(settings), START
-        if step:
+        differences = saved.differences(self.dataset_plan, self._settings_beside(saved.settings))
+        if differences and strict and self.strict:
+            raise ValueError(
+                f"this state is from another pipeline or other data: {differences[0]}. To go on "
+                "with the rows that are left, pass strict=False to load_state_dict or the loader"
+            )
+        plan, cursor, replayed = self.global_plan, START, 0
+        if saved.step:
+            plan = self._plan_after(saved, bool(differences))
             plan.streams.share_counting(*self.ranks)
-            cursor, replayed = states.cursor_in(saved, plan.for_rank(*self.ranks, epoch))
-            if replayed:
-                warn(
-                    f"{replayed} of this rank's streams are replayed up to step {step}, as the "
-                    "state has no cursor for them; to resume at once, save "
-                    "loader.all_ranks.state_dict(), or a list of all ranks' states"
+            own, cursor = plan.for_rank(*self.ranks, saved.epoch), START.advanced(saved.step)
+            if not differences:
+                cursor, replayed = saved.cursor(own)
+            elif saved.repeating:
+                differences.append(
+                    f"the last window of {' and of '.join(saved.repeating)} comes again"
                 )
-        self.finishing = (epoch, plan) if step and plan is not self.global_plan else None
-        self._lengths.pop((epoch, 0), None)
-        self.keeper.move_to(Place(epoch, step, cursor))
+        if replayed:
+            warn(
+                f"{replayed} of this rank's streams are replayed up to step {saved.step}, as the "
+                "state has no cursor for them; to resume at once, save "
+                "loader.all_ranks.state_dict(), or a list of all ranks' states"
+            )
+        self.finishing = None if plan is self.global_plan else (saved.epoch, plan)
+        self._lengths.pop((saved.epoch, 0), None)
+        place = Place(saved.epoch, saved.step, cursor)
+        over = saved.ended and 0 <= self.length(saved.epoch) <= saved.step
+        self.keeper.move_to(Place(saved.epoch + 1) if over else place)
+        return differences
 
-    def _plan_under(self, saved: Mapping[str, Any]) -> GlobalPlan:
+    def _settings_beside(self, saved: Mapping[str, Any]) -> Mapping[str, Any]:
         """Under an earlier order, the state decides what the user has left to the defaults."""
         if saved["order"] == self.global_plan.order:
-            states.check_settings(saved, self.global_plan.settings)
-            return self.global_plan
+            return self.global_plan.settings
         given = {"remainder": self.remainder, "streams": saved["streams"] > 1 and self.streams}
-        states.check_settings(saved, {**saved, **{name: v for name, v in given.items() if v}})
-        keep = saved["remainder"] == "keep"
-        return GlobalPlan.of(self.dataset_plan, keep, saved["streams"], saved["order"])
+        return {**saved, **{name: value for name, value in given.items() if value}}
+
+    def _plan_after(self, saved: states.Saved, changed: bool) -> GlobalPlan:
+        """The plan under which the saved epoch goes on."""
+        settings, keep = saved.settings, self.resolved_remainder == "keep"
+        if history := saved.given() if changed else saved.history:
+            plan = GlobalPlan.of(self.dataset_plan, keep, self.streams)
+            if changed and (history.rows is not None or plan.streams.obstacle):
+                saved.check_rows(self.dataset_plan)
+            return plan.after(history)
+        if settings["order"] == self.global_plan.order:
+            return self.global_plan
+        keep = settings["remainder"] == "keep"
+        return GlobalPlan.of(self.dataset_plan, keep, settings["streams"], settings["order"])
 
     def _open(self, place: Place) -> DatasetIterator | Ahead:
         """This rank's batches from a place on, converted and on their way to the device."""
@@ -341,8 +380,8 @@ class AllRanks:
         self._loader = loader
 
     def state_dict(self) -> dict[str, str]:
-        distinct = {state["checksum"]: state for state in gather(self._loader.state_dict())}
-        return {_ALL_RANKS: json.dumps(list(distinct.values()))}
+        distinct = dict.fromkeys(map(json.dumps, gather(self._loader.state_dict())))
+        return {_ALL_RANKS: f"[{','.join(distinct)}]"}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self._loader.load_state_dict(state_dict)
+    def load_state_dict(self, state_dict: Mapping[str, Any], *, strict: bool = True) -> list[str]:
+        return self._loader.load_state_dict(state_dict, strict=strict)

@@ -28,6 +28,7 @@ class Keeper:
         self.start = start or Place()  # of the pass under way, or else of the next
         self.goes_on = goes_on
         self._left_at: Place | None = None  # where the latest pass was abandoned
+        self.ended_at: Place | None = None  # where it ended, until the place changes
         self._latest: weakref.ref[Pass] | None = None  # weak, so that dropping a pass closes it
 
     @property
@@ -42,7 +43,7 @@ class Keeper:
 
     def move_to(self, place: Place) -> None:
         """A pass that is under way goes on from there."""
-        self.start, self._left_at = place, None
+        self.start, self._left_at, self.ended_at = place, None, None
         if current := self.under_way:
             current.restart()
 
@@ -68,6 +69,7 @@ class Keeper:
     def leave(self, place: Place, used_up: bool, ended: bool) -> None:
         """Notes where the pass under way has stopped."""
         self._latest, self._left_at = None, None if ended else place
+        self.ended_at = place if ended else None
         if used_up:
             self.start = place if self.goes_on and not ended else Place(place.epoch + 1)
 

@@ -21,6 +21,7 @@ from feedline.ops.collate import group
 from feedline.plan.node import INFINITE, UNKNOWN, Node
 from feedline.plan.rewrite import chain, optimize, peel
 from feedline.sharing.batches import SlicedBatches, on_own_rows, on_stored_lengths
+from feedline.sharing.changes import History
 from feedline.sharing.slots import RankBatches, RankRows
 from feedline.sharing.streams import Streams
 from feedline.sharing.upgrade import FirstStreams
@@ -44,6 +45,7 @@ class GlobalPlan:
     keep_remainder: bool
     remainder: str  # the loader's setting, which the batching can overrule
     order: int
+    history: History | None = None
 
     @classmethod
     def of(
@@ -82,6 +84,24 @@ class GlobalPlan:
         whole = kind(chain(last, later), 1, streams, obstacle)
         return cls(whole, [], None, per_batch, last.batch_size, keep_remainder, remainder, order)
 
+    def after(self, history: History) -> GlobalPlan:
+        """This plan, which must be new, for the rest of an epoch that other settings began."""
+        if self.batch is None or not all(s.one_to_one or s.stops_early for s in self.per_batch):
+            raise ValueError(
+                "batches that vary in size, or are filtered or repeated, cannot go on from "
+                "another pipeline's state"
+            )
+        self.streams.resumed = history.resumed
+        return replace(self, history=history)
+
+    @property
+    def first_step(self) -> int:
+        return self.history.step if self.history else 0
+
+    def own_streams(self, rank: int, world_size: int) -> range:
+        number = self.streams.number
+        return range(rank * number // world_size, -(-(rank + 1) * number // world_size))
+
     @property
     def settings(self) -> dict[str, Json]:
         """What decides the batches, beside the dataset."""
@@ -116,7 +136,9 @@ class GlobalPlan:
         size = self.batch.size
         if world_size > 1 and self.streams.number == 1:
             rows, fetching = _by_number(rows, size - size // world_size)
-        own = RankRows(rows, size, self.streams.number, rank, world_size, self.keep_remainder)
+        own = RankRows(
+            rows, size, self.streams.number, rank, world_size, self.keep_remainder, self.first_step
+        )
         rows = chain(own, [*fetching, *self.per_row]).for_batches_of(size // world_size)
         return chain(RankBatches(rows, self.batch), self.per_batch)
 
@@ -160,7 +182,9 @@ class GlobalPlan:
             return count(plan, epoch)
         size, steps = self.batch.size, INFINITE
         if not rows.endless:
-            steps = (count(rows, epoch) + (size - 1) * self.keep_remainder) // size
+            steps = (
+                self.first_step + (count(rows, epoch) + (size - 1) * self.keep_remainder) // size
+            )
         for step in whole.per_batch:
             steps = step.output_count([steps])
         assert steps != UNKNOWN

@@ -51,6 +51,7 @@ class RankRows(Unary):
     rank: int
     world_size: int
     keep_remainder: bool
+    first_step: int = 0  # Earlier ones were taken under other settings.
 
     @property
     def slots(self) -> range:
@@ -73,7 +74,9 @@ class RankRows(Unary):
 
     def steps_for(self, rows: int) -> int:
         size = self.batch_size_in_all
-        return rows if rows < 0 else (rows + (size - 1) * self.keep_remainder) // size
+        if rows < 0:
+            return rows
+        return self.first_step + (rows + (size - 1) * self.keep_remainder) // size
 
     def output_count(self, counts: Sequence[int]) -> int:
         """That of all ranks together."""
@@ -86,9 +89,9 @@ class RankRows(Unary):
         if saved and (saved["step"] == step or (saved["step"] < step and not arithmetic)):
             cursor = saved["cursor"].advanced((step - saved["step"]) * self.share)
         elif self.streams == 1 or arithmetic:
-            cursor = START.advanced(step * self.batch_size_in_all)
+            cursor = START.advanced((step - self.first_step) * self.batch_size_in_all)
         else:
-            return Feed(discard(run.open(self.input), step * self.share))
+            return Feed(discard(run.open(self.input), (step - self.first_step) * self.share))
         return Feed(run.open(self.input, cursor))
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
@@ -96,6 +99,8 @@ class RankRows(Unary):
 
     def _steps(self, run: Run, point: Point) -> Iterator[_Steps]:
         step, progress, share = point["step"], point["progress"], self.share
+        if step < self.first_step:
+            raise ValueError(f"steps before {self.first_step} were taken under other settings")
         feeds = [self._open_stream(run, s, step, point["streams"]) for s in self.own_streams]
         # With several streams, the total tells a rank whether the others have a full last batch.
         total = self.input.cardinality() if self.streams > 1 else -1
@@ -107,7 +112,7 @@ class RankRows(Unary):
             fitting = 2 * run.options.rows_per_block(row_bytes) // (len(feeds) * share)
             count = max(1, min(at_hand, fitting) if len(feeds) > 1 else at_hand)
             if total >= 0:
-                count = max(1, min(count, total // self.batch_size_in_all - step))
+                count = max(1, min(count, self.first_step + total // self.batch_size_in_all - step))
             first, parts = step, [_rows(feed, count * share) for feed in feeds]
             trails = {stream: trail(part) for stream, part in zip(self.own_streams, parts) if part}
             lengths = [sum(map(len, part)) for part in parts]
@@ -248,17 +253,18 @@ class RankBatches(Unary):
         streams = {str(n): {"step": step, "cursor": after(rows)} for n, after in trails.items()}
         return {"step": step, "streams": streams}
 
-    @staticmethod
-    def stream_cursors(cursor: Cursor) -> dict[int, Cursor]:
-        """Of the streams that a cursor knows, each at or before its step."""
-        known = cursor.point.get("streams", {})
-        return {int(stream): saved["cursor"] for stream, saved in known.items()}
+    def step_at(self, cursor: Cursor) -> int:
+        return int(cursor.point.get("step", 0) + cursor.skip)
 
-    @staticmethod
-    def pool(cursors: Sequence[Cursor]) -> None:
-        """Lets the first of several ranks' cursors know the streams of all."""
-        for other in cursors[1:] if cursors[0].point else ():
-            cursors[0].point["streams"].update(other.point.get("streams", {}))
+    def take_streams(self, cursor: Cursor) -> dict[int, tuple[int, Cursor]]:
+        """Takes the streams' steps and cursors out of a cursor that nobody else holds."""
+        known = cursor.point.pop("streams", {})  # type: ignore[attr-defined]
+        return {int(stream): (saved["step"], saved["cursor"]) for stream, saved in known.items()}
+
+    def put_streams(self, cursor: Cursor, known: Mapping[int, tuple[int, Cursor]]) -> None:
+        if cursor.point:
+            streams = {str(n): {"step": step, "cursor": own} for n, (step, own) in known.items()}
+            cursor.point["streams"] = streams  # type: ignore[index]
 
 
 def no_rows(run: Run, rows: Node, like: Block | None = None) -> Block:

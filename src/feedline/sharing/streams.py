@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -51,6 +51,7 @@ class Streams:
         self.obstacle = obstacle or _obstacle(shared)
         self.rows = rows if self.obstacle else shared
         self.sharers = Sharers()
+        self.resumed: Callable[[Node], Node] = _same  # leaves out what other settings have given
         self._batch_size, self._wanted = batch_size, wanted
         self._made: dict[Hashable, Any] = {}  # counts and decks of the latest plan
         self._earlier: dict[Hashable, Any] = {}
@@ -93,9 +94,9 @@ class Streams:
     def _build(self, epoch: int) -> Node:
         rows = self._unprefetched if self.number > 1 else self.rows
         if self.obstacle or (self._follows_data and (rows.endless or self.number == 1)):
-            return with_deals(rows, self.number, self._uncounted)
+            return self.resumed(with_deals(rows, self.number, self._uncounted))
         with Run.start(rows, epoch=epoch) as run:
-            return in_turn(self._counted(rows, run, None, []))[0]
+            return in_turn(self.resumed(self._counted(rows, run, None, [])))[0]
 
     @cached_property
     def _unprefetched(self) -> Node:
@@ -126,7 +127,7 @@ class Streams:
     def _uncounted(
         self, source: PartitionedSource, steps: list[Node], shuffle: Shuffle | None, joined: bool
     ) -> Node:
-        if self.number == 1 and not shuffle:
+        if self.obstacle and not shuffle:
             return chain(source, steps)
         return chain(self._deal(source, shuffle, None, joined, drifts=self.number > 1), steps)
 
@@ -160,7 +161,7 @@ class Streams:
             )
             first = next(passes)
             varies = base.count and any(map(_varies, deals_in(first)))
-            base = _Passes((first, *passes)) if varies else chain(first, [base])
+            base = Passes((first, *passes)) if varies else chain(first, [base])
         else:
             assert isinstance(base, Nary)
             inputs = zip(base.inputs, base.input_runs(run))
@@ -272,11 +273,20 @@ class Streams:
         return largest_divisor(batch, min(most, _MOST_STREAMS))
 
 
-class _Passes(Concatenate):
+@dataclass(frozen=True, eq=False)
+class Passes(Concatenate):
     """A `repeat` whose passes each have a count, and so a plan, of their own."""
 
+    first: int = 0  # the number of the first pass
+    goes_on: bool = False  # whether the last input is a `repeat` of all later passes
+
     def input_runs(self, run: Run) -> list[Run]:
-        return [run.in_pass(number) for number in range(len(self.datasets))]
+        own = range(self.first, self.first + len(self.datasets) - self.goes_on)
+        return [*map(run.in_pass, own), *([run] if self.goes_on else [])]
+
+
+def _same(plan: Node) -> Node:
+    return plan
 
 
 def _draws(run: Run) -> Draws:
@@ -385,19 +395,19 @@ def with_deals(plan: Node, streams: int, deal: DealSource) -> Node:
 
 def in_turn(plan: Node, before: int = 0, per_pass: tuple[int, ...] = ()) -> tuple[Node, int]:
     """Tells each deal how many rows are dealt before it. Also gives the plan's own rows."""
-    base, steps = peel(plan, lambda step: not (step.repeats or isinstance(step, Deal | _Passes)))
+    base, steps = peel(plan, lambda step: not (step.repeats or isinstance(step, Deal | Passes)))
     if isinstance(base, Deal):
         deal = replace(base, dealt_before=before, dealt_per_pass=per_pass)
         return chain(deal, steps), base.positions
-    if base.repeats:
-        rows = in_turn(base.inputs[0])[1]
-        inner, _ = in_turn(base.inputs[0], before, (*per_pass, rows))
+    if isinstance(base, Repeat):
+        rows = in_turn(base.input)[1]
+        inner, _ = in_turn(base.input, before - base.first * rows, (*per_pass, rows))
         return chain(inner, [base, *steps]), max(base.output_count([rows]), 0)
     inputs, rows = [], 0
-    if isinstance(base, _Passes):  # It adds to the run's path, and `before` counts its passes.
-        per_pass = (*per_pass, 0)
     for source in base.inputs:
-        source, more = in_turn(source, before + rows, per_pass)
+        # A pass of its own adds to the run's path, and `before` has counted the earlier ones.
+        apart = isinstance(base, Passes) and not (base.goes_on and source is base.inputs[-1])
+        source, more = in_turn(source, before + rows, (*per_pass, 0) if apart else per_pass)
         inputs.append(source)
         rows += more
     return chain(base.with_inputs(inputs), steps), rows

@@ -14,6 +14,7 @@ import numpy as np
 from feedline.data.block import Block
 from feedline.data.columns import Index, offsets_of
 from feedline.data.cursor import Cursor, Point
+from feedline.data.origins import ROW_MASK
 from feedline.engine.run import Run
 from feedline.plan.node import Node
 
@@ -109,6 +110,10 @@ class PartitionedSource(Node):
         """The origins of those rows. A source that can tell without reading them overrides this."""
         blocks = self.read_positions(run, partitions, first, last)
         return np.concatenate([block.origins.stacked() for block in blocks])
+
+    def row_numbers(self, file: int, block: Block) -> Index:
+        """Those of a block's rows in their file, for a source that skips bad rows."""
+        return block.origins.stacked() & ROW_MASK  # type: ignore[no-any-return]
 
     def by_number(self, gap: int = 16_384) -> Node:
         """A plan with this source's elements and cursors, in which rows can be dropped unread.
