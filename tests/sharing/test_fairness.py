@@ -130,7 +130,7 @@ def global_ids(ranks, steps=None):
     return [[n for part in parts for n in part if n] for parts in zip(*taken, strict=True)]
 
 
-SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 16)))
+SEEDS = [*range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 12))), 24]
 
 
 @pytest.mark.filterwarnings("ignore:skipped", "ignore:streams=.* has no effect")

@@ -119,10 +119,10 @@ class LanguageMethods(DatasetBase):
 
         return TokenWriter(prefix, dtype, overwrite, storage_options).write(self._plan)
 
-    def mixture_progress(
-        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]
-    ) -> list[dict[str, float]]:
+    def mixture_progress(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Any:
         """The `elements`, `tokens` and `epochs` that each dataset of a mixture has given so far.
+
+        They come as a list, or as a dict if the datasets have names.
 
         It is for a mixture with `by` or a schedule. The counts include what later steps have read
         ahead. `epochs` has a fraction where the length of a pass is known, as after `count()`, and

@@ -208,8 +208,8 @@ def progress(plan: Node, states: Json) -> Any:
     found = sorted(reads, key=lambda read: sum(read["counts"]))
     streams = {read["stream"]: read for read in found}.values()  # Ranks may share a stream.
     # What a loader gave before its settings changed. The outermost blend comes first there.
-    mixed = next((part["history"]["mixed"] for part in parts if part.get("history")), {})
-    earlier = next(iter(mixed.values()), {})
+    mixed: Json = next((part["history"]["mixed"] for part in parts if part.get("history")), {})
+    earlier: Json = next(iter(mixed.values()), {})
     report = {}
     for number, source in enumerate(blend.datasets):
         size, count, passes = (

@@ -346,6 +346,7 @@ class RowDeal(Deal):
         """Reads the window's rows. The steps run only once the piece is opened."""
         source, steps = peel(self.input)
         assert isinstance(source, PartitionedSource)
+        keyed = run.keyed
         run = replace(run, keyed=True) if self.keeps_input_cursor else run  # `flat_map` needs keys.
         shuffles = self.deck.shuffle and self.deck.partitions.rows > len(self.deck.partitions)
 
@@ -364,9 +365,9 @@ class RowDeal(Deal):
 
         def open_piece(cursor: Cursor) -> Iterator[Block]:
             # Random steps inside `flat_map` go by the window, which two groups may share.
-            return replace(run, stream=window.number + 1, streams=1, inline=False).open(
-                chain(given, steps), cursor
-            )
+            return replace(
+                run, stream=window.number + 1, streams=1, inline=False, keyed=keyed
+            ).open(chain(given, steps), cursor)
 
         return Piece(window.start, window.stop, open_piece, window.skip, window.leaves_some)
 

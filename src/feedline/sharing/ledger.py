@@ -58,7 +58,7 @@ class Listing(PartitionedSource):
         if "listing" not in vars(deck):
             source, whole = deck.source, deck.partitions
             if isinstance(source, Remaining):
-                source, whole = source.source, source.whole
+                whole, source = source.whole, source.source
             sizes, root = list(source.file_sizes() or ()), ""
             if isinstance(source, ReadFiles):
                 names = [file.key for file in source.files]

@@ -154,7 +154,7 @@ class RemainingCounts(Counts):
             return np.zeros(0, np.int64)
         files, rows = self.source.left.places(first, last)
         rows += self._file_starts[files]
-        return self.whole.between(rows.item(0), rows.item(-1) + 1)[rows - rows[0]]
+        return self.whole.between(rows.item(0), rows.item(-1) + 1)[rows - rows[0]]  # type: ignore[no-any-return]
 
     def stale(self) -> Exception | None:
         return self.whole.stale()

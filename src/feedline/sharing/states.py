@@ -14,7 +14,6 @@ from typing import Any
 
 from feedline.data.cursor import START, Cursor, Json, exact, from_json, to_json
 from feedline.engine.run import Run
-from feedline.errors import excerpt
 from feedline.ops.blend import Blend
 from feedline.plan.digest import digest
 from feedline.plan.node import Node
@@ -24,7 +23,7 @@ from feedline.sharing.ledger import account_of, deals_by_name, spot_in, visits
 from feedline.sharing.place import Place
 from feedline.sharing.planning import ORDER, GlobalPlan
 from feedline.sharing.slots import RankBatches
-from feedline.state.format import Pipeline, check_pipeline, check_seal, describe, seal
+from feedline.state.format import Pipeline, check_pipeline, check_seal, describe, difference, seal
 
 FORMAT, VERSION = "feedline.loader", 2
 _LONGEST_DESCRIPTION = 12_000  # characters
@@ -165,10 +164,10 @@ class Saved:
         """Between this state and a loader with these settings."""
         saved = [*_without_limit(self._steps), self.settings]
         ours = [*_without_limit(description(dataset, self.version)), {"kind": "loader", **settings}]
-        kinds = ([step["kind"] for step in steps] for steps in (saved, ours))
-        found = []
+        before, after = ([step["kind"] for step in steps] for steps in (saved, ours))
+        found: list[str] = []
         for tag, low, high, start, stop in SequenceMatcher(
-            None, *kinds, autojunk=False
+            None, before, after, False
         ).get_opcodes():
             if tag == "equal":
                 for number, steps in enumerate(zip(saved[low:high], ours[start:stop]), start + 1):
@@ -266,10 +265,6 @@ class Saved:
 
 def _changed_settings(number: int, saved: State, ours: State) -> Iterator[str]:
     for name in {**saved, **ours}:
-        try:
-            check_pipeline(
-                *([{"kind": step["kind"], name: step.get(name)}] for step in (saved, ours))
-            )
-        except ValueError:
-            before, after = excerpt(saved.get(name), 200), excerpt(ours.get(name), 200)
-            yield f"step {number} ({ours['kind']}) had {name} = {before} and now has {after}"
+        before, after = ({"kind": step["kind"], name: step.get(name)} for step in (saved, ours))
+        if found := difference(before, after):
+            yield f"step {number} {found}"

@@ -90,13 +90,13 @@ def _plain(value: Json) -> Json:
 
 def check_pipeline(saved: Pipeline, ours: Pipeline, free: Collection[str] = ()) -> None:
     for number, steps in enumerate(zip_longest(saved, ours), 1):
-        if difference := _difference(*steps, free):
+        if found := difference(*steps, free):
             raise ValueError(
-                f"this state is from another pipeline or other data: step {number} {difference}"
+                f"this state is from another pipeline or other data: step {number} {found}"
             )
 
 
-def _difference(saved: Json, ours: Json, free: Collection[str]) -> str | None:
+def difference(saved: Json, ours: Json, free: Collection[str] = ()) -> str | None:
     was, now = (step["kind"] if step else "absent" for step in (saved, ours))
     if was != now:
         return f"was {was} and is now {now}"
