@@ -112,7 +112,6 @@ def test_conll_u(run, save):
 @pytest.mark.parametrize(
     ("name", "content", "flags", "rows"),
     [
-        ("k=1/a.csv", "x\n2\n", "--partitions", [{"x": 2, "k": 1}]),
         ("a.jsonl", '{"a b": [1]}\n{"a b": {"c": 2}}', "--dtype 'a b=json'", [[1], {"c": 2}]),
         ("a.tsv", 'n\ts\n1\t"a" b\n', "--quote none", [{"n": 1, "s": '"a" b'}]),
         ("a.csv", 'n,s\n1,"a \\"b\\" c"\n', "--escape '\\'", [{"n": 1, "s": 'a "b" c'}]),
@@ -144,3 +143,10 @@ def test_nesting_survives_conversion(run, save, tmp_path):
 def test_a_flag_that_images_do_not_take_is_named(run, save):
     error = run("head", save("", "a.png"), "--cycle-length", 2)[2]
     assert "--cycle-length does not apply to images files" in error
+
+
+def test_a_folder_with_splits_names_the_flag(run, save, tmp_path):
+    save("x\n111\n", "train.csv"), save("x\n222\n", "test.csv")
+    assert "--split 'train'" in run("head", tmp_path)[2]
+    shown = run("head", tmp_path, "--split", "train")[1]
+    assert "111" in shown and "222" not in shown

@@ -86,6 +86,7 @@ def test_a_column_that_the_files_have_is_read_from_them(table):
     read = table("k=1", k="one")
     assert elements(read()) == elements(read(partitions=True)) == [{"x": 0, "k": "one"}]
     assert elements(read(columns=["k"], partitions=True)) == [{"k": "one"}]
+    assert elements(read(columns=["x", "k"])) == [{"x": 0, "k": "one"}]
 
 
 def test_types_and_missing_values(table):

@@ -175,6 +175,12 @@ def test_a_folder_with_splits_is_read_one_split_at_a_time(tree, form, splits):
         fl.read_text(root, split="tset")
 
 
+def test_splits_beside_more_files_of_no_split(tree):
+    root = tree("train/a", "test/a", *(f"unlabelled/{n}" for n in range(9))).root
+    with pytest.raises(ValueError, match="holds the splits"):
+        fl.read_text(root)
+
+
 def test_a_split_in_a_folder_is_that_folder(tree):
     root = tree("train/cat/a.png", "val/train/b.png", "spare/cat/c.png").root
     assert Listing(root, split="validation").keys == Listing(f"{root}/val").keys == ["train/b.png"]
@@ -188,6 +194,7 @@ def test_a_split_in_a_folder_is_that_folder(tree):
     [
         ["bullet train/a", "test tube/a", "cat/a", "dog/a", "eel/a"],
         ["train/a", "plane/a"],
+        ["adult.test", "housing.csv", "titanic_train.csv", "wine.csv"],
         ["contest.txt", "training.txt", "interval.txt"],
         ["env=dev/a", "env=test/a", "env=train/a"],
         ["train-0-00000-of-00001", "train-1-00000-of-00001", "more-00000-of-00001"],

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 
 from feedline.errors import DataError
+from feedline.storage.snapshot import Table
 from feedline.storage.store import Store
-from feedline.storage.tables import Table
 
 try:
     from deltalake import DeltaTable

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import pyarrow as pa
 
 from feedline.errors import DataError
+from feedline.storage.snapshot import STORED_NAME, Table
 from feedline.storage.store import File, Store
-from feedline.storage.tables import STORED_NAME, Table
 
 try:
     from pyiceberg.io import FileIO, InputFile

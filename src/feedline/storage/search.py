@@ -23,9 +23,10 @@ from feedline.storage.names import (
     shard_name,
     without_hash,
 )
+from feedline.storage.snapshot import Table
 from feedline.storage.splits import ALL, in_split, split_folder
 from feedline.storage.store import File, Folder, Store
-from feedline.storage.tables import LOG_FOLDERS, Table, live_files
+from feedline.storage.tables import LOG_FOLDERS, live_files
 
 _COUNTED = re.compile(r"(?P<prefix>.+)@(?P<total>\d+)(?P<suffix>\.[^/\\]*|)")
 _WILDCARD = re.compile(r"[*?[]")

@@ -40,7 +40,8 @@ def in_split(names: list[str], split: str | None, separator: str, where: str) ->
         certain = {each.purpose for each in found if each.certain}
         several = len(certain) > 1 or ("train" in purposes and len(purposes) > 1)
         # Among many classes or documents, one may be about a train and another about a test.
-        if several and 2 * sum(map(len, found.values())) >= len(names):
+        most = 2 * sum(map(len, found.values())) > len(names)
+        if several and (most or _at_top(found, separator)):
             first = min(found, key=lambda each: (each.purpose != "train", each.name)).name
             raise ValueError(
                 f"{printable(where)} holds the splits {listed}; pass split={first!r} to read one, "
@@ -68,6 +69,13 @@ def split_folder(names: list[str], split: str, separator: str) -> str:
         if part == split or _of_folder(part):
             return folder
     return ""
+
+
+def _at_top(found: dict[_Split, list[str]], separator: str) -> bool:
+    """Whether the folder itself has `train/` or `train.csv`, and the like for another purpose."""
+    tops = {name.partition(separator)[0] for names in found.values() for name in names}
+    purposes = {_PURPOSES.get(top.partition(".")[0].lower()) for top in tops if top[-3:] != ".py"}
+    return "train" in purposes and len(purposes - {None}) > 1
 
 
 def _may_mix(names: list[str]) -> bool:

@@ -52,6 +52,10 @@ def with_partitions(
         names = [name for name in names if name in arguments["columns"]]
     elif not every_key:
         names = [n for n in names if _is_data(listing, keys, n) or _without([n], arguments)]
+    if sparse and (probe := _without(names, arguments)):
+        with suppress(ValueError, LookupError):  # Keys that were not asked for may be unreadable.
+            keys_in_files = make_format(**probe | {"columns": None}).field_names() or ()
+            names = [name for name in names if name not in keys_in_files]
     format, own = None, _without(names, arguments)
     if own is None:
         format = make_format(**arguments)

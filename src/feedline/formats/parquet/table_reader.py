@@ -18,8 +18,8 @@ from feedline.formats.parquet.reader import Parquet
 from feedline.formats.parquet.schema import _SAMPLE_FILES, _SAMPLE_ROWS, Schema
 from feedline.formats.parquet.sizes import Field
 from feedline.formats.parquet.types import leaf_types
+from feedline.storage.snapshot import FIELD_ID, STORED_NAME, Table
 from feedline.storage.store import File
-from feedline.storage.tables import FIELD_ID, STORED_NAME, Table
 
 _ANY = "\0"  # stands for a file's first column, which is read if it has none of those wanted
 
