@@ -26,7 +26,7 @@ _STRING = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\""
 _ARGUMENT = re.compile(
     r"(?<= )(columns|decimal|defaults|delimiter|dtype|encoding|escape|escape_formulas|header"
     r"|max_length|na_values"
-    r"|names|nested|overwrite|partitions|quote|skip_footer|skip_rows|table"
+    r"|names|nested|overwrite|partitions|quote|skip_footer|skip_rows|split|table"
     r"|thousands|words_only)="
     rf"(?:(True|False|None)|\{{({_STRING}): ({_STRING}|[\w.]+)\}}|)"
 )
