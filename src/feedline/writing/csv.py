@@ -23,8 +23,8 @@ _PLAIN, _FLOAT, _TEXT = range(3)  # `Style` in native/csv/csv.h
 # What a spreadsheet would compute, unlike "-5 degrees", "@ann hi", "=)" or "= Title =".
 _FORMULA = "|".join(
     [
-        r"""^\s*=[-+@(\s]*[\pL\pN"'$.{\[_](.*[^=\s])?\s*$""",
-        r"^\s*[-=+@](\S*|\PL*)[A-Za-z][\w.]*\(",  # a function
+        r"""^\s*=[-+@(\s]*[\w"'$.{\[\x{80}-\x{10ffff}](.*[^=\s])?\s*$""",
+        r"^\s*[-=+@](\S*|[^A-Za-z]*)[A-Za-z][\w.]*\(",  # a function
         r"""^\s*[-=+@].*\w\|['" ].*!\S""",  # another program
         r"^\s*[-+]\$?[A-Z]{1,3}\$?[0-9]+([-+*/&^]|$)",  # a cell
     ]

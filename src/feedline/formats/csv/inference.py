@@ -260,11 +260,11 @@ class _Column:
         """Raises where a few `odd` cells would make text of a column of numbers."""
         if odd.all() or 1 < self._like(_LABEL).sum() == odd.sum():
             return
-        if 4 * (odd & self._like(_PROSE)).sum() > len(odd):
-            return
         words = Strings.of(self._text).take(np.flatnonzero(odd)).flat.unique()
         few_kinds = len(words) <= 2 and (2 * odd.sum() < len(odd) or matches(words, _GAP).all())
         if (few_kinds or 20 * odd.sum() <= len(odd)) and not (self._like(_CODE) & ~odd).any():
+            if 4 * (odd & self._like(_PROSE)).sum() > len(odd):
+                return
             listed = [text_at(words, i) for i in range(min(len(words), 10))]
             remedy = f"na_values={excerpt(listed, 400)} if that means missing"
             if self._rows[odd][-1] == 0:
