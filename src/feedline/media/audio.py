@@ -18,13 +18,14 @@ from feedline.engine.run import Run
 from feedline.formats.base import Faults
 from feedline.media.fields import BadFile, Field, field_of, files_in, named, with_field
 from feedline.media.paths import Root, paths_in
+from feedline.media.recording import Recording, damaged
 from feedline.plan.node import EpochCounter, argument, setting, tuning
 from feedline.plan.seeds import derive, fraction_of, mix
 
 try:
     import soxr
 
-    from feedline.media.recordings import Recording, damaged, opened
+    from feedline.media.audio_files import opened
 except ImportError as error:
     raise ImportError("audio needs soundfile and soxr: pip install 'feedline[audio]'") from error
 

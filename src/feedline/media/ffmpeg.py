@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from feedline.data.columns import Array
-from feedline.media.recordings import Recording, damaged
+from feedline.media.recording import Recording, damaged
 
 try:
     import av

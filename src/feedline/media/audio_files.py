@@ -1,16 +1,16 @@
-"""Reading a stretch of one recording. libsndfile reads what it gets right, and FFmpeg the rest."""
+"""Opening a recording's file. libsndfile reads what it gets right, and FFmpeg the rest."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
 
 from feedline.data.columns import Array
-from feedline.media.fields import BadFile
+from feedline.media.recording import Recording, damaged
 
 # libsndfile reads what is left of a file that was cut short, and only logs the loss.
 _CUT_SHORT = re.compile(
@@ -24,18 +24,6 @@ _LONGEST_OGG_PAGE = 65_307  # bytes
 _LAST_OGG_PAGE = 4  # a flag in the page's header
 _LONGEST_VORBIS_PAGE = 255 * 2048  # frames
 _VALUES_AT_ONCE = 1 << 22  # so that a header's claim alone allocates little
-
-
-class Recording(Protocol):
-    rate: int
-    frames: int | None  # if the file states them
-
-    def read(self, start: int, count: int | None) -> Array:
-        """Float32 of shape (frames, channels), fewer if the recording ends. Call it only once."""
-
-
-def damaged(cause: str) -> BadFile:
-    return BadFile(f"is damaged, or is not audio ({cause})")
 
 
 @contextmanager
