@@ -477,7 +477,11 @@ def needs_keys(case):
 
 
 def single_use(case):
-    return output(case.node) != output(case.node)
+    first = output(case.node)
+    try:
+        return output(case.node) != first
+    except ValueError as error:
+        return "gave rows before" in str(error)
 
 
 PROMISES = [
