@@ -31,6 +31,11 @@ def test_a_set_of_fields_is_refused():
         rows.as_tuple({"x": frozenset("ab")})
 
 
+def test_a_set_names_no_positions(tmp_path):
+    with pytest.raises(TypeError, match="pass a list"):
+        fl.from_tensors((1, 2)).write_parquet(tmp_path / "a", names={"x", "y"})
+
+
 @pytest.mark.parametrize("table", [pd.DataFrame, pa.table])
 def test_a_table_keeps_its_names_and_types(table):
     fields = {"id": [2**55 + 1, 2**55 + 2], "x": [0.5, 1.5], "word": ["a", "b"]}

@@ -116,6 +116,8 @@ def transpose(elements: Sequence[Any], combine: Callable[[Sequence[Any]], Any]) 
 
 def named_columns(data: Any, names: Sequence[str] | str | None = None) -> dict[str, Column]:
     """Fields by name. Those of nested dicts are named `outer/inner`."""
+    if isinstance(names, set | frozenset):
+        raise TypeError("names= goes by position, and a set has no order; pass a list")
     names = None if names is None else name_list(names)
     if not isinstance(data, dict):
         parts = data if isinstance(data, tuple) else (data,)
