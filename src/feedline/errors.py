@@ -84,7 +84,9 @@ def whole(name: str, value: Any, least: int | None = None) -> int:
 
 
 def name_list(names: str | Iterable[Name]) -> list[Name | str]:
-    """An argument that is one name or several."""
+    """An argument that is one name or several. A set's own order differs between processes."""
+    if isinstance(names, set | frozenset):
+        return sorted(names, key=str)
     return [names] if isinstance(names, str) else list(names)
 
 

@@ -36,6 +36,11 @@ def test_a_set_names_no_positions(tmp_path):
         fl.from_tensors((1, 2)).write_parquet(tmp_path / "a", names={"x", "y"})
 
 
+def test_a_set_of_columns_has_one_order(tmp_path):
+    pq.write_table(pa.table({name: [1] for name in "fedcba"}), tmp_path / "a.parquet")
+    assert list(fl.read_parquet(tmp_path, columns=set("abcdef")).element_spec) == list("abcdef")
+
+
 @pytest.mark.parametrize("table", [pd.DataFrame, pa.table])
 def test_a_table_keeps_its_names_and_types(table):
     fields = {"id": [2**55 + 1, 2**55 + 2], "x": [0.5, 1.5], "word": ["a", "b"]}
