@@ -13,7 +13,7 @@ using namespace feedline;
 
 namespace {
 
-using Settings = std::array<uint8_t, 14>;
+using Settings = std::array<uint8_t, 18>;
 
 // A fuzzer would not find a JPEG by chance, so the input damages a sound one.
 std::string sound_jpeg(const Settings& given, Bytes exif) {
@@ -46,9 +46,10 @@ std::string sound_jpeg(const Settings& given, Bytes exif) {
   return result;
 }
 
-Axis axis_of(int64_t full, const uint8_t* given) {
-  const int64_t start = given[0] % full;
-  return {full, start, 1 + given[1] % (full - start), 1 + given[2] % 48, given[3] & 1};
+Axis axis_of(int64_t full, const uint8_t* given, const uint8_t* window) {
+  const int64_t start = given[0] % full, length = 1 + given[1] % (full - start);
+  const int64_t scaled = 1 + given[2] % 96, offset = window[0] % scaled;
+  return {full, start, length, scaled, offset, 1 + window[1] % (scaled - offset), given[3] & 1};
 }
 
 }  // namespace
@@ -64,8 +65,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
 
   const JpegHeader header = read_jpeg_header(file);
   if (!header.orientation || header.height * header.width > 1 << 16) return 0;
-  const Transform transform{axis_of(header.height, &given[4]), axis_of(header.width, &given[8]),
-                            given[12] & 1, 1 << given[12] / 64};
+  const Transform transform{axis_of(header.height, &given[4], &given[14]),
+                            axis_of(header.width, &given[8], &given[16]), given[12] & 1,
+                            1 << given[12] / 64, Interpolation(given[12] / 2 % 4)};
   check(transform.valid() && header.orientation <= 8);
   const size_t channels = std::array{1, 3, 3, 4}[given[13] % 4];
   std::vector<uint8_t> result(transform.y.output * transform.x.output * channels);
@@ -75,8 +77,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   const size_t stride = transform.reduced(header.width) * channels;
   std::vector<uint8_t> pixels(transform.reduced(header.height) * stride), plain = result;
   for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = file[file.size() - 1 - i % file.size()];
-  Resizer(channels, true).resize({pixels.data(), stride, 0, 0}, transform, result.data());
-  Resizer(channels, false).resize({pixels.data(), stride, 0, 0}, transform, plain.data());
+  for (const bool vectorize : {true, false}) {
+    Resizer resizer(channels, vectorize);
+    resizer.prepare(transform);
+    resizer.resize({pixels.data(), stride, 0, 0}, vectorize ? result.data() : plain.data());
+  }
   check(result == plain);
   return 0;
 }

@@ -127,16 +127,18 @@ JpegHeader read_jpeg_header(Bytes file) {
 }
 
 std::string JpegDecoder::decode(Bytes file, const Transform& transform, uint8_t* out) {
-  const Axis &y = transform.y, &x = transform.x;
-  const int64_t top = y.start / transform.reduction, bottom = transform.reduced(y.start + y.length);
-  JDIMENSION left = std::max<int64_t>(x.start / transform.reduction - kMargin, 0);
+  resizer_.prepare(transform);
+  const Filter &y = resizer_.y(), &x = resizer_.x();
+  const int64_t top = y.begin, bottom = y.begin + y.size;
+  JDIMENSION left = std::max<int64_t>(x.begin - kMargin, 0);
   JDIMENSION width =
-      std::min(transform.reduced(x.start + x.length) + kMargin, transform.reduced(x.full)) - left;
+      std::min(x.begin + x.size + kMargin, transform.reduced(transform.x.full)) - left;
 
   Session jpeg;
   size_t stride = 0;
   const bool decoded = jpeg.read(file, [&] {
-    if (jpeg.image_height != y.full || jpeg.image_width != x.full) jpeg.refuse("its size changed");
+    if (jpeg.image_height != transform.y.full || jpeg.image_width != transform.x.full)
+      jpeg.refuse("its size changed");
     jpeg.out_color_space = channels_ == 1 ? JCS_GRAYSCALE : channels_ == 3 ? JCS_RGB : JCS_EXT_RGBA;
     jpeg.scale_num = 1, jpeg.scale_denom = transform.reduction;
     jpeg_start_decompress(&jpeg);
@@ -152,7 +154,7 @@ std::string JpegDecoder::decode(Bytes file, const Transform& transform, uint8_t*
     }
   });
   if (!decoded) return jpeg.message;
-  resizer_.resize({pixels_.data(), stride, top, left}, transform, out);
+  resizer_.resize({pixels_.data(), stride, top, left}, out);
   return {};
 }
 

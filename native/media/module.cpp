@@ -71,7 +71,8 @@ void resize(nb::list given, size_t channels) {
     if (source.bytes().size() != transform.reduced(transform.y.full) * stride)
       throw nb::value_error("an image is not of the size that its transform says");
     const auto* pixels = reinterpret_cast<const uint8_t*>(source.bytes().data());
-    resizer.resize({pixels, stride, 0, 0}, transform, result.data());
+    resizer.prepare(transform);
+    resizer.resize({pixels, stride, 0, 0}, result.data());
   }
 }
 

@@ -118,38 +118,48 @@ def test_the_hubs_struct_of_bytes_and_path(shared_data):
         assert difference(image, resized(shown(row["image"]["bytes"]), 64, 64)) < 2
 
 
-def sequential_crop(rng, height, width):
+def sequential_crop(rng, height, width, scale=(0.08, 1), ratio=(3 / 4, 4 / 3)):
     """`RandomResizedCrop`, as torchvision describes it."""
     for _ in range(10):
-        area = height * width * rng.uniform(0.08, 1)
-        ratio = np.exp(rng.uniform(np.log(3 / 4), np.log(4 / 3)))
-        h, w = round((area / ratio) ** 0.5), round((area * ratio) ** 0.5)
+        area = height * width * rng.uniform(*scale)
+        drawn = np.exp(rng.uniform(*np.log(ratio)))
+        h, w = round((area / drawn) ** 0.5), round((area * drawn) ** 0.5)
         if 0 < h <= height and 0 < w <= width:
             return rng.integers(height - h + 1), rng.integers(width - w + 1), h, w
-    h, w = min(height, round(width * 4 / 3)), min(width, round(height * 4 / 3))
+    h, w = min(height, round(width / ratio[0])), min(width, round(height * ratio[1]))
     return (height - h) // 2, (width - w) // 2, h, w
 
 
 @pytest.mark.parametrize("shape", [(75, 100), (160, 20)])
-def test_crops_follow_torchvisions_distribution(shape, monkeypatch):
-    crops, count, rng = [], 3000, np.random.default_rng(0)
+@pytest.mark.parametrize("ranges", [{}, {"scale": (0.3, 0.6), "ratio": (0.9, 2.5)}])
+def test_crops_follow_torchvisions_distribution(shape, ranges, monkeypatch):
+    views, count, rng = [], 3000, np.random.default_rng(0)
     transform_for = geometry.transform_for
     monkeypatch.setattr(
-        geometry, "transform_for", lambda *a: crops.append(a[0]) or transform_for(*a)
+        geometry, "transform_for", lambda *a: views.append(a[0]) or transform_for(*a)
     )
     blank = fl.from_tensor_slices(np.zeros((100, *shape), np.uint8)).repeat(count // 100)
-    list(blank.decode_image(None, 1, crop="random", flip=True, channels=1).batch(count))
-    ours = np.array([crop[:4] for crop in crops])
-    theirs = np.array([sequential_crop(rng, *shape) for _ in range(count)])
+    list(blank.decode_image(None, 1, crop="random", flip=True, channels=1, **ranges).batch(count))
+    ours = np.array([view.crop[:4] for view in views])
+    theirs = np.array([sequential_crop(rng, *shape, **ranges) for _ in range(count)])
     for one, other in [*zip(ours.T, theirs.T), [c[:, 3] / c[:, 2] for c in (ours, theirs)]]:
         gaps = [np.mean(one <= value) - np.mean(other <= value) for value in np.unique(other)]
         assert np.abs(gaps).max() < 1.95 * (2 / count) ** 0.5  # Kolmogorov-Smirnov at p = 0.001
-    assert abs(np.mean([crop.flipped for crop in crops]) - 0.5) < 0.03
+    assert abs(np.mean([view.flipped for view in views]) - 0.5) < 0.03
 
 
 @pytest.mark.parametrize("orientation", [1, 2, 6, 7])
-@pytest.mark.parametrize("apart", [False, True])
-def test_boxes_move_with_the_pixels(orientation, apart):
+@pytest.mark.parametrize(
+    ("apart", "how"),
+    [
+        (False, {"crop": "random"}),
+        (True, {"crop": "random", "scale": (0.5, 1)}),
+        (False, {"crop": "pad"}),
+        (False, {"crop": "center", "resize": 180}),
+        (True, {"crop": "center", "resize": 61}),
+    ],
+)
+def test_boxes_move_with_the_pixels(orientation, apart, how):
     stored = np.zeros((200, 300, 3), np.uint8)
     stored[40:150, 90:180] = 255
     file = encoded(Image.fromarray(stored), orientation=orientation)
@@ -165,7 +175,7 @@ def test_boxes_move_with_the_pixels(orientation, apart):
         fields if apart else {"boxes": fl.Ragged(np.tile(box, (20, 1)), (np.arange(41) + 1) // 2)}
     )
     rows = rows_of([file] * 40, **fields).decode_image(
-        "image", (80, 100), crop="random", flip=True, boxes=list(fields)
+        "image", (80, 100), flip=True, boxes=list(fields), **how
     )
     [batch] = rows.ragged_batch(40)
     assert batch["image"].shape == (40, 80, 100, 3)
@@ -332,6 +342,13 @@ def test_batches_before_a_bad_image_are_delivered():
         (lambda: few().decode_image("image", crop="random"), "needs the size"),
         (lambda: few().decode_image("image", (1, 2, 3)), r"\(height, width\)"),
         (lambda: few().decode_image("image", 8, boxes=["a", "b"]), "four of xmin"),
+        (lambda: few().decode_image("image", 8, scale=(0.5, 1)), "pass crop='random'"),
+        (lambda: few().decode_image("image", 8, crop="random", scale=(8, 100)), "shares of"),
+        (lambda: few().decode_image("image", 8, crop="random", ratio=(2, 1)), "the least and"),
+        (lambda: few().decode_image("image", 8, resize=9), "pass crop='center'"),
+        (lambda: few().decode_image("image", interpolation="area"), "'bicubic' or"),
+        (lambda: few().decode_image("image", masks="label"), "'label' has rank 0"),
+        (lambda: few().decode_image("image", masks="label", transform=id), "cannot follow"),
         (lambda: few().decode_image("photo"), r"no field 'photo'.*\['image', 'label'\]"),
         (lambda: few().decode_image("label"), "'label' is int64"),
         (lambda: few().batch(2).decode_image("image"), "before batching"),

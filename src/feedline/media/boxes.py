@@ -10,12 +10,12 @@ from feedline.data.lists import describe_type, flatten, leaf_of, with_leaf
 from feedline.data.structure import Nest
 from feedline.formats.base import Faults
 from feedline.media.fields import Field, field_of, with_field
-from feedline.media.geometry import Crop
+from feedline.media.geometry import View
 
 _FAR_OUTSIDE = 0.5  # Labels often overhang an image a little. Beyond this, they are no fractions.
 
 
-def move_boxes(data: Nest, fields: Sequence[Field], crops: Sequence[Crop]) -> tuple[Nest, Faults]:
+def move_boxes(data: Nest, fields: Sequence[Field], views: Sequence[View]) -> tuple[Nest, Faults]:
     """`fields` are one that holds (xmin, ymin, xmax, ymax) for each box, or one for each of those.
 
     A box is clipped to the crop, and kept even if nothing is left, so that its label stays in line.
@@ -30,7 +30,7 @@ def move_boxes(data: Nest, fields: Sequence[Field], crops: Sequence[Crop]) -> tu
     bounds, values = zip(*map(flatten, columns))
     counts = np.diff(bounds, axis=1)
     whole = (counts == counts[0]).all(axis=0) & (counts.sum(axis=0) % 4 == 0)
-    rows = np.repeat(np.arange(len(crops)), counts.sum(axis=0) // 4 * whole)
+    rows = np.repeat(np.arange(len(views)), counts.sum(axis=0) // 4 * whole)
     kept = [np.repeat(whole, count) for count in counts]
     edges = [flat.stacked().astype(np.float64) for flat in values]
     corners = np.stack([e[keep] for e, keep in zip(edges, kept)], axis=1).reshape(-1, 2, 2)
@@ -44,19 +44,22 @@ def move_boxes(data: Nest, fields: Sequence[Field], crops: Sequence[Crop]) -> tu
             "and ymax as fractions of the image's size, so convert it in a map first"
         )
 
-    moved = _moved(corners, crops, rows).reshape(-1, len(fields))
+    moved = _moved(corners, views, rows).reshape(-1, len(fields))
     for place, (field, column) in enumerate(zip(fields, columns)):
         edges[place][kept[place]] = moved[:, place]
         data = with_field(data, field, _like(column, edges[place]))
     return data, faults
 
 
-def _moved(corners: Array, crops: Sequence[Crop], rows: Index) -> Array:
+def _moved(corners: Array, views: Sequence[View], rows: Index) -> Array:
     """`corners` has the axes box, (min, max) and (x, y)."""
-    parts = [[(c.left, c.top), (c.width, c.height), c.within[::-1]] for c in crops]
-    start, size, within = np.array(parts)[rows, :, None].swapaxes(0, 1)
-    moved: Array = ((corners * within - start) / size).clip(0, 1)
-    flipped = np.array([crop.flipped for crop in crops])[rows]
+    parts = [[v.crop[:2], v.crop[2:4], v.crop.within, v.scaled, v.corner, v.size] for v in views]
+    start, length, within, scaled, corner, size = np.array(parts)[rows, :, None, ::-1].swapaxes(
+        0, 1
+    )
+    in_crop = ((corners * within - start) / length).clip(0, 1)
+    moved: Array = (in_crop * (scaled / size) - corner / size).clip(0, 1)
+    flipped = np.array([view.flipped for view in views])[rows]
     moved[flipped, :, 0] = 1 - moved[flipped, ::-1, 0]
     return moved
 

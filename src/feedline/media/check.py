@@ -14,14 +14,16 @@ from feedline.media.fields import BadFile, files_in, named
 
 
 def checked_size(file: memoryview, pixel_limit: int) -> geometry.Size:
-    """The upright image's size. Raises `BadFile` if `decode_image` could, whatever its crop."""
+    """The upright image's size. Raises `BadFile` if any part of the image cannot be decoded."""
     if not (header := _media.jpeg_header(file)):
         image = pillow.PillowImage(file, pixel_limit)
-        image.pixels(3, 8 if min(image.header[:2]) >= 8 else 1)
+        image.decode(8 if min(image.header[:2]) >= 8 else 1)
         return geometry.upright(*image.header)
     pillow.check_pixels(header[0], header[1], pixel_limit)
     size = geometry.upright(*header)
-    transform = geometry.transform_for(geometry.Crop(0, 0, *size, size), (1, 1), header[2], 8)
+    transform = geometry.transform_for(
+        geometry.View(geometry.whole(size), (1, 1), (1, 1)), header[2], 8
+    )
     if cause := _media.decode_jpegs([(file, transform, np.empty(1, np.uint8))], 1)[0]:
         raise pillow.damaged(cause)
     return size

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from feedline.data.block import Block
-from feedline.data.columns import Column, Strings
+from feedline.data.columns import Array, Column, Strings
 from feedline.data.lists import describe_type
 from feedline.data.structure import Nest, rebuild
 from feedline.errors import excerpt
@@ -60,6 +62,15 @@ def files_in(rows: Block, field: Field, step: str) -> Iterator[memoryview]:
         )
     data = column.data.data
     return (data[start:stop] for start, stop in pairwise(column.offsets.tolist()))
+
+
+def rectangular(pixels: Any) -> Array:
+    """One row of a column of pixels. That may be a Ragged, whose lines are yet of one width."""
+    if not isinstance(pixels, np.ndarray):
+        pixels = pixels.to_dense() if len(set(pixels.lengths)) == 1 else np.zeros((0, 0))
+    if not pixels.size:
+        raise BadFile("has no pixels, or lines of different widths")
+    return np.ascontiguousarray(pixels)
 
 
 def named(faults: Faults, data: Nest, field: Field) -> Faults:

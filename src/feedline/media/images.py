@@ -18,8 +18,9 @@ from feedline.engine.run import Run
 from feedline.formats.base import Faults
 from feedline.media import geometry, pillow
 from feedline.media.boxes import move_boxes
-from feedline.media.fields import BadFile, Field, field_of, files_in, named, with_field
-from feedline.media.geometry import Crop, Size
+from feedline.media.fields import BadFile, Field, field_of, files_in, named, rectangular, with_field
+from feedline.media.geometry import Framing, Range, Size, View
+from feedline.media.masks import moved_masks
 from feedline.plan.node import EpochCounter, Node, argument, setting, tuning
 from feedline.plan.seeds import derive, fraction_of, mix
 
@@ -44,6 +45,13 @@ class DecodeImage(ParallelStep):
     boxes: tuple[Field, ...] = argument()
     seed: int = setting("seed")
     counter: EpochCounter | None = tuning()  # only if the crop or the flip is random
+    scale: Range = argument()
+    ratio: Range = argument()
+    resize: int | Size | None = argument()
+    interpolation: str = argument()
+    masks: tuple[Field, ...] = argument()
+    orient: bool = argument()
+    dtype: str = argument()
     batch_rows: int | None = tuning(None)
 
     @property
@@ -55,7 +63,7 @@ class DecodeImage(ParallelStep):
 
     def convert(self, run: Run, rows: Block) -> Converted:
         shape = self.size and (len(rows), *self.size, self.channels)
-        batch = np.empty(shape, np.uint8) if shape else None
+        batch = np.empty(shape, self.dtype) if shape else None
         (block, faults), images = self._decode(run, rows, batch)
         column = _ragged(images) if batch is None else Numbers(batch)
         return Converted(self._with_images(block, column), faults)
@@ -63,18 +71,22 @@ class DecodeImage(ParallelStep):
     def results(self, run: Run, feed: Feed) -> Iterable[Converted]:
         if self.size and self.batch_rows:
             shape = self.batch_rows, *self.size, self.channels
-            if math.prod(shape) <= run.options.memory_limit // 4:
+            if shape[0] * self._row_bytes(self.size) <= run.options.memory_limit // 4:
                 return self._whole_batches(run, feed, shape)
         return super().results(run, feed)
 
+    def _row_bytes(self, size: Size) -> int:
+        image = self.channels * np.dtype(self.dtype).itemsize
+        return math.prod(size) * (image + 8 * len(self.masks))
+
     def _whole_batches(self, run: Run, feed: Feed, shape: tuple[int, ...]) -> Iterator[Converted]:
         """Several threads fill one array, which `batch` then passes on without a copy."""
-        row_bytes = math.prod(shape[1:])
+        row_bytes = self._row_bytes((shape[1], shape[2]))
         step = min(max(1, _TASK_BYTES // row_bytes), self.most_rows)
 
         def tasks() -> Iterator[_Task]:
             while True:
-                batch, first = np.empty(shape, np.uint8), 0
+                batch, first = np.empty(shape, self.dtype), 0
                 while first < len(batch):
                     if (rows := feed.read(min(step, len(batch) - first))) is None:
                         return
@@ -114,16 +126,25 @@ class DecodeImage(ParallelStep):
             maker.add(source, draws, place)
         data, faults = rows.data, maker.finish()
         if self.boxes:
-            data, misfits = move_boxes(data, self.boxes, maker.crops)
+            data, misfits = move_boxes(data, self.boxes, maker.views)
             faults = misfits | faults
-        block = rows.with_data(with_field(data, self.field, ()))
-        return Converted(block, named(faults, data, self.field)), maker.images
+        faults = named(faults, data, self.field)
+        for field in self.masks:
+            limit = run.options.max_image_pixels
+            masks, misfits = moved_masks(rows, field, maker.views, limit, self.orient)
+            data, faults = with_field(data, field, masks), misfits | faults
+        return Converted(rows.with_data(with_field(data, self.field, ())), faults), maker.images
 
     def _sources(self, rows: Block) -> Iterable[Any]:
         """Each row's file, or its pixels if an earlier step decoded them."""
         column = field_of(rows.data, self.field, self.kind)
-        if column.dtype == np.uint8 and column.rank in (2, 3) and not rows.origins.rank:
-            return column.rows()  # type: ignore[no-any-return]
+        if column.rank in (2, 3) and not rows.origins.rank:
+            if column.dtype == self.dtype:
+                return column.rows()  # type: ignore[no-any-return]
+            if column.dtype in (np.uint8, np.uint16):
+                raise TypeError(
+                    f"decode_image keeps the type of pixels; pass dtype='{column.dtype}'"
+                )
         return files_in(rows, self.field, self.kind)
 
     def _draws(self, run: Run, rows: Block) -> Iterable[Sequence[float]]:
@@ -141,19 +162,26 @@ class _Maker:
 
     def __init__(self, step: DecodeImage, pixel_limit: int) -> None:
         self._step, self._pixel_limit = step, pixel_limit
+        self._framing = Framing(
+            step.size, step.crop, step.flip, step.resize, step.scale, step.ratio
+        )
         self.images: list[Array] = []
-        self.crops: list[Crop] = []
+        self.views: list[View] = []
         self._faults: Faults = {}
         self._jpegs: dict[int, Any] = {}  # the kernels' jobs, by row
         self._resizes: list[Any] = []
+        self._padded: list[tuple[Array, Array]] = []  # a part of a result, and what goes there
 
     def add(self, source: memoryview | Array, draws: Sequence[float], out: Array | None) -> None:
+        step = self._step
         try:
-            crop, image = self._start(source, draws, out)
+            view, image = self._start(source, draws, out)
         except BadFile as fault:
             self._faults[len(self.images)] = str(fault)
-            crop, image = Crop(0, 0, 1, 1, (1, 1)), np.zeros((1, 1, self._step.channels), np.uint8)
-        self.crops.append(crop)
+            size = step.size or (1, 1)
+            view = View(geometry.whole(size), size, size)
+            image = np.zeros((1, 1, step.channels), step.dtype)
+        self.views.append(view)
         self.images.append(image)
 
     def finish(self) -> Faults:
@@ -163,59 +191,65 @@ class _Maker:
             causes = _media.decode_jpegs(list(self._jpegs.values()), self._step.channels)
             found = zip(self._jpegs, causes)
             self._faults |= {row: str(pillow.damaged(cause)) for row, cause in found if cause}
+        for place, pixels in self._padded:
+            place[:] = pixels
         return self._faults
 
-    def _start(self, source: Any, draws: Sequence[float], out: Array | None) -> tuple[Crop, Array]:
-        channels, opened = self._step.channels, None
+    def _start(self, source: Any, draws: Sequence[float], out: Array | None) -> tuple[View, Array]:
+        step, opened = self._step, None
+        is_deep = step.dtype == "uint16"
         if not isinstance(source, memoryview):
             source = self._checked(source)
             header, is_jpeg = (source.shape[0], source.shape[1], 1), False
-        elif plain_jpeg := _media.jpeg_header(source):
-            header, is_jpeg = plain_jpeg, True
+        elif not is_deep and (plain := _media.jpeg_header(source)):
+            header, is_jpeg = (plain[0], plain[1], plain[2] if step.orient else 1), True
             pillow.check_pixels(header[0], header[1], self._pixel_limit)
         else:
-            opened = pillow.PillowImage(source, self._pixel_limit)
+            opened = pillow.PillowImage(source, self._pixel_limit, step.orient)
             header, is_jpeg = opened.header, opened.is_jpeg
 
-        crop = self._crop(geometry.upright(*header), draws)
-        size = self._step.size or crop.within
-        reduction = geometry.reduction_for(crop, size) if is_jpeg else 1
-        transform = geometry.transform_for(crop, size, header[2], reduction)
-        out = np.empty((*size, channels), np.uint8) if out is None else out
-        if is_jpeg and not opened:
-            self._jpegs[len(self.images)] = source, transform, out
-            return crop, out
-        pixels = opened.pixels(channels, reduction) if opened else source
-        if channels == 4 and size != (crop.height, crop.width):
-            _media.resize([(pillow.premultiplied(pixels), transform, out)], channels)
-            out[:] = pillow.unpremultiplied(out)
-        elif opened and pixels.nbytes > 1 << 16:  # too large to keep waiting
-            _media.resize([(pixels, transform, out)], channels)
-        else:
-            self._resizes.append((pixels, transform, out))
-        return crop, out
+        view = self._framing.view(geometry.upright(*header), draws)
+        if step.resize:  # It can blow a thin image up.
+            pillow.check_pixels(*view.scaled, self._pixel_limit)
+        out = np.empty((*view.size, step.channels), step.dtype) if out is None else out
+        filled = self._inside_padding(view, out) if view.is_padded else out
+        if is_deep:
+            pixels = opened.deep_pixels(step.channels) if opened else source
+            pillow.resize_deep(pixels, view, step.interpolation, filled)
+            return view, out
 
-    def _checked(self, pixels: Any) -> Array:
-        if not isinstance(pixels, np.ndarray):  # a Ragged, whose lines may yet be of one width
-            pixels = pixels.to_dense() if len(set(pixels.lengths)) == 1 else np.zeros((0, 0))
-        if not pixels.size:
-            raise BadFile("has no pixels, or lines of different widths")
+        reduces = is_jpeg and step.interpolation != "nearest"
+        reduction = geometry.reduction_for(view) if reduces else 1
+        transform = geometry.transform_for(view, header[2], reduction, step.interpolation)
+        if is_jpeg and not opened:
+            self._jpegs[len(self.images)] = source, transform, filled
+            return view, out
+        pixels = opened.pixels(step.channels, reduction) if opened else source
+        blends = step.interpolation != "nearest" and view.scaled != view.crop[2:4]
+        if step.channels == 4 and blends:
+            _media.resize([(pillow.premultiplied(pixels), transform, filled)], step.channels)
+            filled[:] = pillow.unpremultiplied(filled)
+        elif opened and pixels.nbytes > 1 << 16:  # too large to keep waiting
+            _media.resize([(pixels, transform, filled)], step.channels)
+        else:
+            self._resizes.append((pixels, transform, filled))
+        return view, out
+
+    def _inside_padding(self, view: View, out: Array) -> Array:
+        """A contiguous array for the kernels, which `finish` copies into the result."""
+        out.fill(0)
+        place = out[view.filled()]
+        self._padded.append((place, pixels := np.empty(place.shape, place.dtype)))
+        return pixels
+
+    def _checked(self, row: Any) -> Array:
+        pixels = rectangular(row)
         if (found := pixels[0, 0].size) != self._step.channels:
             raise ValueError(
                 f"decode_image got pixels of shape {pixels.shape}, and keeps their channels, which "
                 f"must come last; pass channels={found if found in (1, 3, 4) else '...'}"
             )
-        return np.ascontiguousarray(pixels)
-
-    def _crop(self, within: Size, draws: Sequence[float]) -> Crop:
-        step = self._step
-        if step.crop == "random":
-            crop = geometry.random_crop(within, draws)
-        elif step.crop and step.size:
-            crop = geometry.centered(within, step.size[1] / step.size[0])
-        else:
-            crop = Crop(0, 0, *within, within)
-        return Crop(*crop[:5], True) if step.flip and draws[0] < 0.5 else crop
+        return pixels
 
 
 def jpeg_decoder() -> str:

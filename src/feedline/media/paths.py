@@ -135,7 +135,7 @@ def _values(column: Strings) -> Iterator[bytes]:
 @dataclass(frozen=True, eq=False)
 class ReadPaths(ParallelStep):
     """Replaces each path by the Hub's struct of `bytes` and `path`, which the decoders take. A
-    struct that has its bytes already keeps them."""
+    struct that has its bytes already keeps them, and a field of pixels stays as it is."""
 
     kind = "read_paths"
 
@@ -146,14 +146,19 @@ class ReadPaths(ParallelStep):
         if (first := feed.read(1)) is None:
             return
         yield self.convert(run, first)
-        if not self.root.is_remote(paths_in(first, self.field)):
+        if self._has_pixels(first) or not self.root.is_remote(paths_in(first, self.field)):
             yield from super().results(run, feed)
             return
         threads = run.shared.single("requests", lambda: run.own_threads(_REQUESTS, "load"))
         rows = iter(partial(feed.read, 1), None)
         yield from run.map(partial(self.convert, run), rows, _REQUESTS, executor=threads)
 
+    def _has_pixels(self, rows: Block) -> bool:
+        return bool(field_of(rows.data, self.field, "root=", part="path").rank > 1)
+
     def convert(self, run: Run, rows: Block) -> Converted:
+        if self._has_pixels(rows):
+            return Converted(rows, {})
         paths = paths_in(rows, self.field)
         given = rows.data if self.field is None else rows.data[self.field]
         held = given.get("bytes") if isinstance(given, dict) else None

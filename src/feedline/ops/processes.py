@@ -83,20 +83,24 @@ def process_workers(run: Run, call: Call, count: int) -> AbstractContextManager[
 
 
 class LastingWorkers:
-    """The backend whose processes serve one epoch after another, until no plan refers to it."""
+    """The backend whose processes serve one epoch after another, until nothing refers to it.
 
-    def __init__(self, count: int) -> None:
+    It has `count` of them, or for None as many as a step asks for.
+    """
+
+    def __init__(self, count: int | None) -> None:
         self._count, self._lock = count, threading.Lock()
-        self._pools: dict[int, ProcessPool] = {}  # by process: a forked child needs its own
+        self._pools: dict[tuple[int, int], ProcessPool] = {}
 
     def __call__(self, run: Run, call: Call, count: int) -> AbstractContextManager[Work]:
-        return _work(run, call, self._pool)
+        return _work(run, call, partial(self._pool, self._count or count))
 
-    def _pool(self) -> ProcessPool:
+    def _pool(self, count: int) -> ProcessPool:
+        key = os.getpid(), count  # A forked child needs its own.
         with self._lock:
-            pool = self._pools.get(os.getpid())
+            pool = self._pools.get(key)
             if pool is None or pool.closed:
-                pool = self._pools[os.getpid()] = ProcessPool(self._count)
+                pool = self._pools[key] = ProcessPool(count)
                 weakref.finalize(self, pool.close)
             return pool
 
@@ -104,10 +108,10 @@ class LastingWorkers:
         return lasting_workers, (self._count,)
 
 
-_lasting: weakref.WeakValueDictionary[int, LastingWorkers] = weakref.WeakValueDictionary()
+_lasting: weakref.WeakValueDictionary[int | None, LastingWorkers] = weakref.WeakValueDictionary()
 
 
-def lasting_workers(count: int) -> LastingWorkers:
+def lasting_workers(count: int | None = None) -> LastingWorkers:
     return _lasting.setdefault(count, LastingWorkers(count))
 
 

@@ -1,0 +1,95 @@
+"""Checks the arguments of `decode_image`, and makes its steps."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.errors import function, one_of, whole
+from feedline.media.fields import Field
+from feedline.media.geometry import INTERPOLATIONS, Range, Size
+from feedline.media.images import DecodeImage
+from feedline.media.paths import with_files
+from feedline.media.transform import transformed
+from feedline.plan.node import Node
+
+_USUAL_RANGES = (0.08, 1), (3 / 4, 4 / 3)
+
+
+def plan_for(step: DecodeImage, root: Any, transform: Any) -> Node:
+    """The step, after those that read its paths and before its transform."""
+    plan, field = step.input, step.field
+    one_of("channels", step.channels, 1, 3, 4)
+    _check_framing(step)
+    if step.dtype == "uint16" and step.channels == 4:
+        raise ValueError("dtype='uint16' has no alpha; pass channels=1 or channels=3")
+    if len({field, *step.masks}) <= len(step.masks):
+        raise ValueError("masks must name other fields than the image's, each once")
+    for name in field, *step.masks:
+        plan = with_files(plan, name, root)
+    plan = step.with_inputs([plan])
+    if transform is None:
+        return plan
+    if step.boxes or step.masks:
+        raise ValueError(
+            "boxes and masks cannot follow what a transform does to the image; for one that only "
+            f"changes colours, add a second step, .decode_image({field!r}, transform=...), and "
+            "otherwise transform them together in .map(fn, seed=0)"
+        )
+    if step.dtype == "uint16" and step.channels != 1:
+        raise ValueError("a Pillow image of 16 bits is grey; pass channels=1 with transform=")
+    return transformed(plan, field, function(transform), step.seed)
+
+
+def _check_framing(step: DecodeImage) -> None:
+    one_of("crop", step.crop, None, "center", "random", "pad")
+    one_of("interpolation", step.interpolation, *INTERPOLATIONS)
+    if step.crop and step.size is None:
+        raise ValueError(f"crop={step.crop!r} needs the size of the result, such as size=224")
+    if step.crop != "random" and (step.scale, step.ratio) != _USUAL_RANGES:
+        raise ValueError("scale and ratio describe a random crop; pass crop='random' too")
+    if step.scale[0] > 1:
+        raise ValueError(f"scale takes shares of the area, such as (0.08, 1), not {step.scale}")
+    if step.resize and step.size and step.crop != "center":
+        raise ValueError(
+            "resize is torchvision's Resize, alone or before CenterCrop; pass crop='center', or "
+            "leave out size or resize"
+        )
+
+
+def size(name: str, value: Any) -> Size | None:
+    if value is None:
+        return None
+    sides = value if isinstance(value, Sequence) else (value, value)
+    if len(sides) != 2:
+        raise ValueError(f"{name} must be one number or (height, width), not {value!r}")
+    return whole(name, sides[0], 1), whole(name, sides[1], 1)
+
+
+def resize(value: Any) -> int | Size | None:
+    is_side = value is not None and not isinstance(value, Sequence)
+    return whole("resize", value, 1) if is_side else size("resize", value)
+
+
+def dtype(value: Any) -> str:
+    one_of("dtype", name := str(np.dtype(value)), "uint8", "uint16")
+    return name
+
+
+def bounds(name: str, value: Any) -> Range:
+    if np.shape(value) == (2,):
+        least, most = map(float, value)
+        if 0 <= least <= most < math.inf and (most if name == "scale" else least):
+            return least, most
+    raise ValueError(f"{name} must be two positive numbers, the least and the most, not {value!r}")
+
+
+def fields(names: Any) -> tuple[Field, ...]:
+    return () if names is None else (names,) if isinstance(names, str | int) else tuple(names)
+
+
+def box_fields(names: Any) -> tuple[Field, ...]:
+    if names is not None and len(set(fields(names))) not in (1, 4):
+        raise ValueError("boxes must be one field, or the four of xmin, ymin, xmax and ymax")
+    return fields(names)

@@ -1,0 +1,151 @@
+"""`transform=` of `decode_image`: the user's own augmentation, seeded for each row.
+
+Most transforms draw from the global generators, which the training loop uses too. They therefore
+run in worker processes. Only those that are known to leave the generators alone run on threads.
+"""
+
+import copy
+import os
+import random
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feedline.data.block import Block
+from feedline.data.columns import Array
+from feedline.data.cursor import Cursor
+from feedline.engine.run import Run
+from feedline.media.fields import Field, field_of, with_field
+from feedline.ops.call import AUTOTUNE
+from feedline.ops.global_random import seeded
+from feedline.ops.map import UserFunction
+from feedline.ops.processes import lasting_workers
+from feedline.plan.digest import reachable
+from feedline.plan.node import EpochCounter, Node, RowWise, setting
+
+# The classes of torchvision and timm that draw no random numbers.
+_STEADY = {
+    *("CenterCrop", "CenterCropOrPad", "Compose", "ConvertImageDtype", "Grayscale", "Normalize"),
+    *("MaybePILToTensor", "MaybeToTensor", "Pad", "PILToTensor", "Resize", "ToDtype", "ToImage"),
+    *("ToNumpy", "ToPureTensor", "ToTensor"),
+}
+
+
+def _package(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _is_safe_on_threads(transform: Any) -> bool:
+    """Albumentations has generators of its own, but its `Lambda` may call anything."""
+    package, name = _package(transform), type(transform).__name__
+    steady = package in ("timm", "torchvision") and name in _STEADY
+    known = steady or (package == "albumentations" and name != "Lambda")
+    return known and all(map(_is_safe_on_threads, getattr(transform, "transforms", ())))
+
+
+def _albumentations_in(transform: Any) -> list[Any]:
+    """Its pipelines and steps, also those that a function of the user's refers to."""
+    if (library := sys.modules.get("albumentations")) is None:
+        return []
+    kinds = library.BaseCompose, library.BasicTransform
+    return [part for part in reachable(transform) if isinstance(part, kinds)]
+
+
+class Seeded:
+    """Calls a transform on one image, such that the seed decides all that it draws."""
+
+    def __init__(self, transform: Callable[..., Any], home: int | None = None) -> None:
+        self.transform, self.on_threads = transform, _is_safe_on_threads(transform)
+        self._home = home or os.getpid()
+        self._local = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Seeded, (self.transform, self._home)
+
+    def provenance(self) -> Any:
+        """A pipeline of albumentations holds generators, whose state does not matter."""
+        is_pipeline = self.on_threads and _package(self.transform) == "albumentations"
+        return repr(self.transform) if is_pipeline else self.transform
+
+    def __call__(self, pixels: Array, seed: int) -> Any:
+        if self.on_threads:
+            return self._call(pixels, seed)
+        had_torch = "torch" in sys.modules
+        with seeded(seed):
+            result = self._call(pixels, seed)
+        # If the transform has only now imported PyTorch, its generator was not seeded.
+        return result if had_torch or "torch" not in sys.modules else self(pixels, seed)
+
+    def _call(self, pixels: Array, seed: int) -> Any:
+        transform, parts = self._prepared()
+        if parts:
+            generators = np.random.default_rng(seed), random.Random(seed)
+            for part in parts:
+                part.set_random_state(*generators)
+        if _package(transform) == "albumentations":
+            return _as_arrays(transform(image=pixels)["image"])
+        return _as_arrays(
+            transform(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+        )
+
+    def _prepared(self) -> tuple[Any, list[Any]]:
+        """This thread's transform, and its parts that have generators of their own."""
+        if not hasattr(self._local, "prepared"):
+            if os.getpid() != self._home and (torch := sys.modules.get("torch")):
+                torch.set_num_threads(1)  # The other workers use the other cores.
+            transform = copy.deepcopy(self.transform) if self.on_threads else self.transform
+            self._local.prepared = transform, _albumentations_in(transform)
+        return self._local.prepared  # type: ignore[no-any-return]
+
+
+def _as_arrays(result: Any) -> Any:
+    """A list of views becomes a tuple, so that each is batched by itself, as in PyTorch."""
+    if isinstance(result, list | tuple):
+        return tuple(map(_as_arrays, result))
+    if isinstance(result, Mapping):
+        return {name: _as_arrays(part) for name, part in result.items()}
+    if isinstance(result, Image.Image):
+        return np.atleast_3d(np.asarray(result))
+    return np.asarray(result) if hasattr(result, "__array__") else result
+
+
+@dataclass(frozen=True, eq=False)
+class TransformImage(UserFunction, RowWise):
+    """Only the images go to the workers, so the other fields stay exactly as they are."""
+
+    kind = "transform_image"
+    deferred = names_follow_data = True
+
+    field: Field = setting("field", None)
+
+    def with_workers(self, count: int) -> Node:
+        if not count:
+            return replace(self, workers=None, backend=None)
+        return replace(self, workers=count, backend=self.backend or lasting_workers(count))
+
+    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        waiting: deque[Block] = deque()
+
+        def images() -> Iterator[Block]:
+            for block in run.open(self.input, cursor):
+                waiting.append(block)
+                yield block.with_data(field_of(block.data, self.field, self.kind))
+
+        for piece, results in self.results(run, images()):
+            rows = waiting.popleft()
+            if (used := len(piece) + bool(piece.error)) < len(rows):
+                waiting.appendleft(rows.slice(used))
+            data = rows.slice(0, len(piece)).data
+            yield piece.with_data(with_field(data, self.field, results) if len(piece) else data)
+
+
+def transformed(plan: Node, field: Field, transform: Callable[..., Any], seed: int) -> Node:
+    fn = Seeded(transform)
+    backend = None if fn.on_threads else lasting_workers()
+    return TransformImage(plan, fn, seed, AUTOTUNE, backend, EpochCounter(), field)
