@@ -114,6 +114,16 @@ def ids(n):
     return np.arange(1 + n % 6) + abs(n) * 10 + 1
 
 
+def transformed_here(d):
+    """In this process, where the calls can be counted."""
+    images = d.each(image=lambda n: np.full((2, 2), n % 256, np.uint8))
+    corner = d.user(lambda n: in_either_order({"n": n}))
+    dataset = images.decode_image(
+        "image", channels=1, transform=lambda image: corner(int(np.asarray(image).view("i1")[0, 0]))
+    )
+    return fl.Dataset(dataset._plan.with_workers(0))
+
+
 def picture(n):
     Image.fromarray(np.arange(64, dtype=np.uint8).reshape(8, 8) + abs(n)).save(
         stream := io.BytesIO(), "png"
@@ -242,6 +252,7 @@ CASES = {
     "CheckImages": lambda d: wrapped(CheckImages, d.each(image=picture), "image"),
     "DecodeImage": lambda d: d.each(image=picture).decode_image("image"),
     "DecodeImage random": lambda d: d.each(image=picture).decode_image("image", 4, crop="random"),
+    "TransformImage": transformed_here,
     "ReadPaths": lambda d: wrapped(ReadPaths, d.paths(), "path", Root(d.folder)),
     "DecodeAudio": lambda d: d.each(audio=recording).decode_audio("audio"),
 }

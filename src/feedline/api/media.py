@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
-from feedline.errors import one_of, whole
+from feedline.errors import whole
 from feedline.plan.node import EpochCounter
 
 if TYPE_CHECKING:
@@ -23,14 +23,22 @@ class MediaMethods(DatasetBase):
         field: str | int | None,
         size: int | tuple[int, int] | None = None,
         *,
-        crop: Literal["center", "random"] | None = None,
+        crop: Literal["center", "random", "pad"] | None = None,
         flip: bool = False,
+        scale: tuple[float, float] = (0.08, 1),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        resize: int | tuple[int, int] | None = None,
+        interpolation: str = "bilinear",
         channels: int = 3,
+        dtype: str = "uint8",
+        orient: bool = True,
         boxes: str | int | Sequence[str | int] | None = None,
+        masks: str | int | Sequence[str | int] | None = None,
+        transform: Callable[..., Any] | None = None,
         root: str | os.PathLike[str] | None = None,
         seed: int = 0,
     ) -> Dataset:
-        """Replaces a field's encoded image by uint8 pixels, of shape (height, width, channels).
+        """Replaces a field's encoded image by its pixels, of shape (height, width, channels).
 
         It decodes, applies the EXIF orientation, crops, resizes with antialiasing and flips, on all
         cores. A field that already holds pixels, as after a `cache`, gets the same steps.
@@ -40,37 +48,51 @@ class MediaMethods(DatasetBase):
                 bytes, or the Hugging Face Hub's struct of `bytes` and `path`.
             size: The result's (height, width), or one number for a square. By default each image
                 keeps its own.
-            crop: None to resize the whole image, "center" for its largest central part of the
-                result's proportions, or "random" for torchvision's `RandomResizedCrop`.
+            crop: None to stretch the whole image, "center" for its largest central part of the
+                result's proportions, "random" for torchvision's `RandomResizedCrop`, or "pad" to
+                fit the whole image in and pad it with zeros.
             flip: Whether to mirror half of the images.
+            scale: The least and the most of the image's area that a random crop takes.
+            ratio: The least and the most of a random crop's width over its height.
+            resize: As in torchvision's `Resize`, the shorter side or the (height, width). With
+                `crop="center"`, `size` pixels are then cut out, as by `CenterCrop`.
+            interpolation: Pillow's filter: "nearest", "bilinear", "bicubic" or "lanczos".
             channels: 1 for grey, 3 for RGB or 4 for RGBA.
+            dtype: "uint16" keeps the values of grey images that have up to 16 bits.
+            orient: Whether the EXIF orientation turns the image.
             boxes: The field with each box's xmin, ymin, xmax and ymax as fractions of the upright
-                image's size, or the four fields that have them. They move with the crop and flip.
-            root: The field holds paths, relative to this folder or URL.
-            seed: With the epoch and the row's origin, it decides the crop and the flip.
+                image's size, or the four fields that have them. They move with the image.
+            masks: Fields of class numbers that move with the image, unblended. A file gives int64
+                of shape (height, width). An array keeps its type, and may stack several masks.
+            transform: Gets each result as a Pillow image, and what it returns takes the field's
+                place. It may also be a pipeline of albumentations. The global generators of Python,
+                NumPy and PyTorch are seeded for each call, in worker processes.
+            root: The field and the masks hold paths, relative to this folder or URL.
+            seed: With the epoch and the row's origin, it decides the crop, the flip and what
+                `transform` draws.
         """
+        from feedline.media import image_arguments as checked
         from feedline.media.images import DecodeImage
-        from feedline.media.paths import with_files
 
-        one_of("crop", crop, None, "center", "random")
-        one_of("channels", channels, 1, 3, 4)
-        if crop and size is None:
-            raise ValueError(f"crop={crop!r} needs the size of the result, such as size=224")
-        shape = None
-        if size is not None:
-            sides = size if isinstance(size, Sequence) else (size, size)
-            if len(sides) != 2:
-                raise ValueError(f"size must be one number or (height, width), not {size!r}")
-            shape = whole("size", sides[0], 1), whole("size", sides[1], 1)
-        edges = () if boxes is None else (boxes,) if isinstance(boxes, str | int) else tuple(boxes)
-        if boxes is not None and len(set(edges)) not in (1, 4):
-            raise ValueError("boxes must be one field, or the four of xmin, ymin, xmax and ymax")
-        counter = EpochCounter() if flip or crop == "random" else None
-        seed = whole("seed", seed)
-        plan = with_files(self._plan, field, root)
-        return self._wrap(
-            DecodeImage(plan, field, shape, crop, bool(flip), channels, edges, seed, counter)
+        step = DecodeImage(
+            self._plan,
+            field,
+            size=checked.size("size", size),
+            crop=crop,
+            flip=bool(flip),
+            channels=channels,
+            boxes=checked.box_fields(boxes),
+            seed=whole("seed", seed),
+            counter=EpochCounter() if flip or crop == "random" else None,
+            scale=checked.bounds("scale", scale),
+            ratio=checked.bounds("ratio", ratio),
+            resize=checked.resize(resize),
+            interpolation=getattr(interpolation, "value", interpolation),  # torchvision's enum
+            masks=checked.fields(masks),
+            orient=bool(orient),
+            dtype=checked.dtype(dtype),
         )
+        return self._wrap(checked.plan_for(step, root, transform))
 
     @must_use
     def decode_audio(

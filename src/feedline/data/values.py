@@ -80,13 +80,13 @@ def stack(rows: Sequence[Any], promote: bool = False) -> Column:
         return stack_scalars(rows, promote)
 
     if any(issubclass(kind, Mapping) for kind in kinds):
-        return JsonValues.from_values(map(snapshot, rows))
+        return _json_column(rows)
     if kinds <= {list, tuple}:
         items = list(chain.from_iterable(rows))
         if promote or len(set(map(type, items))) <= 1:
             child = stack(items, promote)
             if isinstance(child, JsonValues):  # A list that holds dicts is one json value.
-                return JsonValues.from_values(map(snapshot, rows))
+                return _json_column(rows)
             return Lists(offsets_of(list(map(len, rows))), child)
     elif kinds == {np.ndarray} and rows[0].ndim:
         forms = {(row.dtype, row.ndim, row.shape[1:]) for row in rows}
@@ -102,7 +102,7 @@ def one_row(value: Any) -> Column:
     if isinstance(value, Column):
         return value
     if isinstance(value, Mapping):
-        return JsonValues.from_values([snapshot(value)])
+        return _json_column([value])
     if not isinstance(value, Ragged | list | tuple):
         array = np.asanyarray(value)
         if array.ndim == 0:
@@ -116,8 +116,25 @@ def one_row(value: Any) -> Column:
         value = array
     child = stack(value, promote=True) if isinstance(value, list | tuple) else to_column(value)
     if isinstance(child, JsonValues) and isinstance(value, list | tuple):
-        return JsonValues.from_values([snapshot(value)])
+        return _json_column([value])
     return Lists(_ONE_ROW * len(child), child)
+
+
+def _json_column(rows: Sequence[Any]) -> Column:
+    """Dicts in a list are json values, in which an array would lose its type and shape."""
+    rows = list(map(snapshot, rows))
+    if _holds_array(rows):
+        raise TypeError(
+            "a list of dicts is a json value, which cannot hold arrays; return a dict of arrays, "
+            "make such batches with collate(fn, batch_size), or call .tolist() on the arrays"
+        )
+    return JsonValues.from_values(rows)
+
+
+def _holds_array(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_array, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, np.ndarray) and value.ndim > 0 and value.dtype.kind in "iufb"
 
 
 def snapshot(value: Any) -> Any:

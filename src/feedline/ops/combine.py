@@ -11,6 +11,7 @@ from feedline.data.feed import Feed
 from feedline.data.structure import Nest, map_leaves
 from feedline.data.values import OneType
 from feedline.engine.run import Run
+from feedline.ops.shared_keys import zipped_runs
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import Split, files_of
 from feedline.plan.node import INFINITE, UNKNOWN, EpochCounter, Nary, Node, total
@@ -92,9 +93,10 @@ class Zip(Nary):
         return Cursor({"inputs": [at.advanced(cursor.skip) for at in cursors]})
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        cursors, inner = point.get("inputs"), run.beside(len(self.datasets))
+        cursors = point.get("inputs")
+        runs = zipped_runs(run.beside(len(self.datasets)), self.datasets)
         feeds = [
-            Feed(inner.for_input(number).open(source, cursors[number] if cursors else START))
+            Feed(runs[number].open(source, cursors[number] if cursors else START))
             for number, source in enumerate(self.datasets)
         ]
         while True:

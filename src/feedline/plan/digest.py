@@ -90,6 +90,11 @@ def _reach(root: Any, members: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
             pending += ["<end>", *reversed(list(members(value)))]
 
 
+def reachable(value: Any) -> Iterator[Any]:
+    """Every object that decides this one's behaviour, such as those that a function refers to."""
+    return _reach(value, _members)
+
+
 def plan_digest(plan: Node | tuple[Any, ...]) -> str:
     """Covers settings, listed files, in-memory data, and functions with the values they refer to.
 
@@ -109,7 +114,7 @@ def plan_digest(plan: Node | tuple[Any, ...]) -> str:
 
 def _members(value: Any) -> Iterable[Any]:
     """What decides an object's behaviour. An object of ours can say so with `provenance()`."""
-    ours = type(value).__module__.partition(".")[0] == "feedline"
+    ours = str(type(value).__module__).partition(".")[0] == "feedline"
     if ours and hasattr(value, "provenance"):
         return [value.provenance()]
     if isinstance(value, Node):
