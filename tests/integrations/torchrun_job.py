@@ -51,7 +51,8 @@ def report(name, value):
     (FOLDER / f"{name}-{RANK}-of-{WORLD_SIZE}.json").write_text(json.dumps(value))
 
 
-estimator = fl.Estimator(model_fn, FOLDER / "model", checkpoint_every=2, allow="lost_variables")
+allowed = "untrained", "lost_variables"
+estimator = fl.Estimator(model_fn, FOLDER / "model", checkpoint_every=2, allow=allowed)
 estimator.register("rank", fl.Variable(0)).assign(RANK)
 report("evaluations", [evaluation(7), evaluation(1)])
 with pytest.raises(ValueError, match=r"put \.distribute\(\) before batch"):
