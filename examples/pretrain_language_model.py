@@ -43,7 +43,6 @@ def train(batches, out, after_step=lambda step, batch: None):
         dist.init_process_group("gloo")
     torch.manual_seed(0)
     config = GPT2Config(n_positions=LENGTH, n_embd=16, n_layer=1, n_head=2)
-    config.use_cache = False  # Or the documents of a pack would attend to one another.
     model = GPT2LMHeadModel(config)
     optimizer = torch.optim.AdamW(model.parameters(), 0.03)
     loader = fl.Loader(batches, to="torch")

@@ -30,6 +30,10 @@ def lines_of(path):
     return [line.decode() for line in path.read_bytes().splitlines()]
 
 
+def arrays(batch):
+    return {key: batch[key].tolist() for key in ("input_ids", "labels", "position_ids")}
+
+
 def segments(batch, field="input_ids"):
     """A batch's field, cut wherever a document or a stretch of padding begins."""
     starts = np.flatnonzero(np.ravel(batch["position_ids"].tolist()) == 0)
@@ -57,7 +61,7 @@ def pretraining(corpora):
 def pretrain(corpora, out, log, fatal_step):
     def after_step(step, batch):
         with open(log / f"{os.environ['RANK']}.jsonl", "a") as file:
-            print(json.dumps([step, {k: v.tolist() for k, v in batch.items()}]), file=file)
+            print(json.dumps([step, arrays(batch)]), file=file)
         if step == fatal_step:
             torch.distributed.barrier()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -83,7 +87,7 @@ def test_killed_on_two_ranks_and_resumed_on_one(corpora, pretraining, tmp_path):
 
     names, batches = pretraining
     alone = islice(fl.Loader(batches, rank=0, world_size=1), names["STEPS"])
-    unbroken = list(enumerate({key: ids.tolist() for key, ids in b.items()} for b in alone))
+    unbroken = list(enumerate(map(arrays, alone)))
     (before, printed), (after, printed_later) = run(2, fatal_step=5), run(1)
     assert before == unbroken[:6] and after == unbroken[names["SAVE_EVERY"] :]
 

@@ -56,6 +56,16 @@ class FrameworkMethods(DatasetBase):
 
         return to_tf(self._plan)
 
+    def to_hf(self) -> Any:
+        """A `datasets.IterableDataset` of the rows, for trainers that take no loader.
+
+        It has `features`, and a state that resumes without reading the earlier rows. Each loop
+        gives the epoch that its `set_epoch` named. Rows must be dicts, and arrays come as lists.
+        """
+        from feedline.integrations.datasets import to_hf
+
+        return to_hf(self._plan)
+
     def to_ray(self) -> Any:
         """A `ray.data.Dataset` of epoch 0's rows. Files are read by Ray's workers."""
         from feedline.integrations.ray import to_ray

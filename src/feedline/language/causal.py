@@ -21,7 +21,7 @@ class ForCausalLM(RowWise):
 
     kind = "for_causal_lm"
 
-    flash_attention: bool = argument()
+    flash_attention: bool | None = argument()
     padded: bool = argument()  # whether a step before it pads batches
 
     def transform(self, run: Run, block: Block) -> Block:
@@ -53,7 +53,7 @@ class ForCausalLM(RowWise):
 
         labels = fields.get("labels", tokens).astype(np.int64)
         labels[cuts[:-1]] = IGNORED
-        for marks in segments, mask:
+        for marks in segments, mask, *map(fields.get, _LEARNED):
             if marks is not None:
                 labels[marks == 0] = IGNORED
         outputs = {"input_ids": tokens, "labels": labels, "position_ids": positions}
@@ -70,7 +70,12 @@ class ForCausalLM(RowWise):
             return replace(batches, child=replace(rows, child=Numbers(values)))
 
         result = {name: shaped(values) for name, values in outputs.items()}
-        return block.with_data(result | _lengths(cuts, bounds) if self.flash_attention else result)
+        packed = "segment_ids" in fields or rows.ragged
+        if packed:  # With a cache, which models make by default, the positions are not heeded.
+            result["use_cache"] = Numbers(np.zeros(len(block), bool))
+        if self.flash_attention or (packed and self.flash_attention is None):
+            result |= _lengths(cuts, bounds)
+        return block.with_data(result)
 
     def _tokens(self, data: dict[str, Any], name: str, bounds: Index) -> Array:
         own, values = flatten(data[name])
@@ -81,7 +86,9 @@ class ForCausalLM(RowWise):
         return values.values
 
 
-_READ = "input_ids", "labels", "segment_ids", "input_ids_mask", "attention_mask"
+BOUNDS = "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"
+_LEARNED = "completion_mask", "assistant_masks"  # as TRL and Transformers mark the answers
+_READ = "input_ids", "labels", "segment_ids", "input_ids_mask", "attention_mask", *_LEARNED
 
 
 def _lengths(cuts: Index, bounds: Index) -> dict[str, Column]:
@@ -90,15 +97,18 @@ def _lengths(cuts: Index, bounds: Index) -> dict[str, Column]:
     each = [cuts[first : last + 1] - cuts[first] for first, last in pairwise(firsts)]
     ends = Lists(offsets_of(list(map(len, each))), Numbers(np.concatenate(each, dtype=np.int32)))
     longest = Numbers(np.array([np.diff(own).max(initial=0) for own in each]))
-    return {
-        "cu_seq_lens_q": ends,
-        "cu_seq_lens_k": ends,
-        "max_length_q": longest,
-        "max_length_k": longest,
-    }
+    return dict(zip(BOUNDS, (ends, ends, longest, longest)))
 
 
-def for_causal_lm(batches: Node, flash_attention: bool) -> Node:
+def implied_arguments(plan: Node) -> set[str]:
+    """What a plan's batches have, unasked, only for the sake of Transformers' PyTorch models."""
+    steps = [step for step in plan.walk() if isinstance(step, ForCausalLM)]
+    if not steps:
+        return set()
+    return {"use_cache"} if steps[-1].flash_attention else {"use_cache", *BOUNDS}
+
+
+def for_causal_lm(batches: Node, flash_attention: bool | None) -> Node:
     """A step that pads just before it is made to give its masks."""
     if with_masks := getattr(batches, "with_masks", None):
         return ForCausalLM(with_masks(), flash_attention, is_padded(batches.inputs[0]))
