@@ -23,6 +23,7 @@ nav:
       - audio.md
       - text.md
       - language-models.md
+      - fine-tuning.md
       - storage-and-ray.md
   - Pipelines:
       - functions.md

@@ -3,6 +3,7 @@
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",  # TRL reports each trainer that is made.
     "JAX_PLATFORMS": "cpu",
     "NO_GCE_CHECK": "true",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

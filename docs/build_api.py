@@ -59,7 +59,7 @@ def _entries(name: str, value: Any, level: int) -> Iterator[str]:
 
 def _trainer() -> str:
     """From the source, since importing it needs Transformers."""
-    module = ast.parse(Path(fl.__file__).with_name("huggingface.py").read_text("utf-8"))
+    module = ast.parse((Path(fl.__file__).parent / "huggingface/trainer.py").read_text("utf-8"))
     trainer = next(node for node in module.body if isinstance(node, ast.ClassDef))
     return f"## feedline.huggingface.{trainer.name}\n\n{ast.get_docstring(trainer)}"
 

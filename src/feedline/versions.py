@@ -6,10 +6,12 @@ from importlib import import_module
 # The first version that works, and the first that is not known to. pyproject.toml has the same.
 SUPPORTED = {
     "accelerate": ("1.1", "2"),
+    "datasets": ("5.2", "6"),
     "lightning": ("2.6", "2.7"),
     "pytorch_lightning": ("2.6", "2.7"),
     "s3fs": ("2025.3.2", "2028"),
     "transformers": ("5.27", "6"),
+    "trl": ("1.20", "2"),
 }
 
 

@@ -159,3 +159,9 @@ def test_a_jax_loader_resumes_past_what_it_sent_ahead(jax):
     second.load_state_dict(first.state_dict())
     assert isinstance(head[0], jax.Array)
     assert [b.tolist() for b in [*head, *second]] == [b.tolist() for b in fl.Loader(shuffled())]
+
+
+def test_packs_come_to_jax_without_pytorchs_arguments():
+    packs = fl.from_tensor_slices({"input_ids": [[1, 2], [3]]}).pack(3).batch(1).for_causal_lm()
+    for arrays in packs.to_jax(), fl.Loader(packs, to="jax"):
+        assert next(iter(arrays)).keys() == {"input_ids", "labels", "position_ids"}

@@ -129,19 +129,20 @@ def test_an_image_stays_whole_beside_its_boxes():
 
 def test_batches_for_a_causal_model():
     rows = fl.from_tensor_slices({"input_ids": [[1, 2], [3], [4, 5]]})
-    packed = rows.pack(3).batch(2).for_causal_lm(flash_attention=True)
+    packed = rows.pack(3).batch(2).for_causal_lm()
     assert everywhere(packed) == [
         {
             "input_ids": [[1, 2, 3], [4, 5, 0]],
             "labels": [[-100, 2, -100], [-100, 5, -100]],
             "position_ids": [[0, 1, 0], [0, 1, 0]],
+            "use_cache": False,
             "cu_seq_lens_q": [0, 2, 3, 5, 6],
             "cu_seq_lens_k": [0, 2, 3, 5, 6],
             "max_length_q": 2,
             "max_length_k": 2,
         }
     ]
-    assert [v.dtype.name for v in next(iter(packed)).values()][2:4] == ["int64", "int32"]
+    assert [v.dtype.name for v in next(iter(packed)).values()][2:5] == ["int64", "bool", "int32"]
     assert everywhere(rows.padded_batch(2, 3, padding_side="left").for_causal_lm())[0] == {
         "input_ids": [[0, 1, 2], [0, 0, 3]],
         "labels": [[-100, -100, 2], [-100, -100, -100]],
@@ -149,7 +150,8 @@ def test_batches_for_a_causal_model():
         "attention_mask": [[0, 1, 1], [0, 0, 1]],
     }
     labelled = rows.map(lambda row: row | {"labels": row["input_ids"] * 10})
-    assert everywhere(labelled.ragged_batch(2).for_causal_lm()) == [
+    joined = labelled.ragged_batch(2).for_causal_lm(flash_attention=False)
+    assert everywhere(joined.select("input_ids", "labels", "position_ids")) == [
         {"input_ids": [[1, 2, 3]], "labels": [[-100, 20, -100]], "position_ids": [[0, 1, 0]]},
         {"input_ids": [[4, 5]], "labels": [[-100, 50]], "position_ids": [[0, 1]]},
     ]
@@ -157,6 +159,15 @@ def test_batches_for_a_causal_model():
         elements(rows.padded_batch(2).take(1).for_causal_lm())
     with pytest.raises(TypeError, match="batches"):
         elements(rows.for_causal_lm())
+
+
+@pytest.mark.parametrize("name", ["completion_mask", "assistant_masks"])
+def test_only_marked_answers_get_labels(name):
+    marks = [[0, 0, 1, 1], [0, 0, 1]]
+    rows = fl.from_tensor_slices({"input_ids": [[5, 6, 7, 8], [9, 10, 11]], name: marks})
+    for batches in rows.pack(8).batch(1), rows.padded_batch(2), rows.ragged_batch(2):
+        labels = batches.for_causal_lm().get_single_element()["labels"].ravel().tolist()
+        assert labels[:7] == [-100, -100, 7, 8, -100, -100, 11]
 
 
 @pytest.mark.parametrize(

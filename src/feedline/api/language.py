@@ -79,23 +79,25 @@ class LanguageMethods(DatasetBase):
         return self._wrap(node)
 
     @must_use
-    def for_causal_lm(self, *, flash_attention: bool = False) -> Dataset:
+    def for_causal_lm(self, *, flash_attention: bool | None = None) -> Dataset:
         """Turns batches into the arguments of a Transformers model, and drops other fields.
 
         They are `input_ids`, `position_ids` and `labels`, all int64. Labels are not shifted, and
-        are -100 on padding and at each document's start. Padded batches also get `attention_mask`,
-        and a ragged batch becomes one row with no padding.
+        are -100 on padding, at each document's start, and where a field `completion_mask` or
+        `assistant_masks` is 0. Padded batches also get `attention_mask`, and a ragged batch becomes
+        one row with no padding.
 
-        A model keeps the documents of a row apart by their positions, but only with
-        `use_cache=False`. Transformers' `Trainer` sets that; in your own loop, pass it.
+        Packed and ragged batches also get `use_cache=False`, with which `model(**batch)` keeps the
+        documents of a row apart. Some architectures cannot, and Feedline's Trainer refuses those.
 
         Args:
-            flash_attention: Adds `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and
-                `max_length_k`, over the batch's rows laid end to end.
+            flash_attention: Whether to add `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and
+                `max_length_k`, over the batch's rows laid end to end. By default packed and
+                ragged batches get them.
         """
         from feedline.language.causal import for_causal_lm
 
-        return self._wrap(for_causal_lm(self._plan, bool(flash_attention)))
+        return self._wrap(for_causal_lm(self._plan, flash_attention))
 
     def write_tokens(
         self,

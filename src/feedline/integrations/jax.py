@@ -17,6 +17,7 @@ from feedline.engine.iterator import DatasetIterator
 from feedline.errors import whole
 from feedline.integrations.delivery import convert
 from feedline.integrations.device_prefetch import Ahead
+from feedline.language.causal import implied_arguments
 from feedline.plan.node import Node
 from feedline.state.ranks import shares_in
 
@@ -85,7 +86,9 @@ class DevicePut:
         return convert(element, lambda name, array: self._put(name, array, shardings[name]))
 
     def ahead(self, elements: DatasetIterator, count: int = 2) -> Ahead:
-        return Ahead(elements, count, self)
+        if not (unused := implied_arguments(elements._plan)):
+            return Ahead(elements, count, self)
+        return Ahead(elements, count, lambda batch: self(_without(unused, batch)))
 
     def _for(self, name: str, value: Any) -> Any:
         """A `Ragged` has no axis of rows to divide, so each device gets all of it."""
@@ -129,6 +132,12 @@ class DevicePut:
                 f"read it with dtype='{dtype}' to accept that, {_WIDEN}"
             )
         return narrow
+
+
+def _without(names: set[str], element: Nest) -> Nest:
+    if not isinstance(element, dict):
+        return element
+    return {name: value for name, value in element.items() if name not in names}
 
 
 @dataclass(frozen=True, eq=False)
