@@ -72,7 +72,7 @@ def test_close_large_values_are_refused(way, tmp_path):
             values_of(WAYS[way](values, tmp_path))
 
 
-@pytest.mark.parametrize("way", sorted(set(WAYS) - {"list", "generator"}))
+@pytest.mark.parametrize("way", sorted(set(WAYS) - {"list"}))
 def test_the_error_comes_at_one_row_for_any_block_size(way, tmp_path):
     def rows_before_the_error(block_rows):
         rows = []

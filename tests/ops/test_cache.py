@@ -9,6 +9,8 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import elements, everywhere
 
@@ -248,3 +250,15 @@ def test_threads_fetch_a_files_blocks_in_any_order(tmp_path):
         for number, block in zip(numbers, threads.map(stored.fetch, numbers)):
             assert block.data.values.tolist() == [3 * number + row for row in range(3)]
             block.data.values[:] = -1  # No later fetch may see this.
+
+
+def test_a_file_cache_keeps_time_zones_and_null_lists(tmp_path):
+    times = pa.array([0, 10**6, 2 * 10**6], pa.timestamp("us", "Europe/Oslo"))
+    pq.write_table(
+        table := pa.table({"at": times, "tags": [[1], None, []]}), tmp_path / "a.parquet"
+    )
+    cached = fl.read_parquet(tmp_path / "a.parquet").cache(tmp_path / "cache")
+    assert len(list(cached)) == 3
+    (copy,) = cached.write_parquet(tmp_path / "copy", 1)
+    assert pq.read_table(copy).to_pydict() == table.to_pydict()
+    assert pq.read_schema(copy).field("at").type == times.type

@@ -108,8 +108,7 @@ def test_a_missing_shard_is_an_error(tmp_path):
     for files in tmp_path, tmp_path / "a", tmp_path / "a@3", tmp_path / "*.tfrecord":
         with pytest.raises(fl.DataError, match="00001-of-00003.*missing"):
             fl.read_tfrecord(files)
-    with pytest.warns(fl.FeedlineWarning, match="incomplete"):
-        fl.read_tfrecord([paths[0], paths[2]])
+    assert sorted(read_back([paths[0], paths[2]])) == [0, 2, 3, 5, 6, 8]
     assert read_back(paths[0]) == [0, 3, 6]
     with pytest.raises(FileNotFoundError, match="no file matches"):
         fl.read_tfrecord(tmp_path / "b*")

@@ -23,12 +23,10 @@ class Collected(NamedTuple):
     error: Exception | None
 
 
-def collect(
-    elements: Iterator[Any], most_bytes: int, narrowing: Narrowing | None = None
-) -> Collected:
+def collect(elements: Iterator[Any], most_bytes: int, narrowing: Narrowing) -> Collected:
     """`take_elements`, cut short where float32 loses Python floats of the stream."""
     collected, large = take_elements(elements, most_bytes)
-    if not (loss := (narrowing or Narrowing()).python_loss(large)):
+    if not (loss := narrowing.python_loss(large)):
         return collected
     return Collected(map_leaves(lambda column: column.slice(0, loss[0]), collected.data), *loss)
 

@@ -20,6 +20,8 @@ from feedline.data.columns import (
     Strings,
     offsets_of,
     raw_bytes,
+    with_zone,
+    zone_of,
 )
 from feedline.data.cursor import START, Json
 from feedline.data.lists import Lists
@@ -39,11 +41,12 @@ def to_pages(block: Block, cuts: Index) -> tuple[Json, list[Array]]:
     def describe(nest: Any, cuts: Index) -> Json:
         if isinstance(nest, Numbers):
             keep(nest.values, cuts)
-            dtype = nest.values.dtype.str
+            dtype = nest.values.dtype.str, zone_of(nest.values.dtype)
             return ["numbers", dtype, nest.shape, keep(nest.valid, cuts), nest.as_float]
         if isinstance(nest, Lists):
             keep(nest.lengths, cuts)
-            return ["lists", describe(nest.child, nest.offsets[cuts]), nest.ragged]
+            gapped = keep(nest.valid, cuts)
+            return ["lists", describe(nest.child, nest.offsets[cuts]), nest.ragged, gapped]
         if isinstance(nest, Strings):
             (text, offsets), cells = nest.rebased(), cuts * math.prod(nest.shape)
             keep(text, offsets[cells])
@@ -77,12 +80,15 @@ def from_pages(layout: Json, data: Any, starts: Index, rows: int) -> Block:
     def build(rows: int, kind: str, *parts: Any) -> Any:
         if kind == "numbers":
             dtype, shape, gapped, as_float = parts
-            values = next(arrays).view(dtype).reshape(rows, *shape)
+            values = (
+                next(arrays).view(with_zone(np.dtype(dtype[0]), dtype[1])).reshape(rows, *shape)
+            )
             valid = next(arrays).view(bool).reshape(values.shape) if gapped else None
             return Numbers(values, valid, as_float)
         if kind == "lists":
             offsets = offsets_of(next(arrays).view(np.int64))
-            return Lists(offsets, build(offsets.item(-1), *parts[0]), parts[1])
+            valid = next(arrays).view(bool) if parts[2] else None
+            return Lists(offsets, build(offsets.item(-1), *parts[0]), parts[1], valid)
         if kind in ("strings", "json"):
             is_text, shape, gapped = parts
             text, offsets = next(arrays), offsets_of(next(arrays).view(np.int64))

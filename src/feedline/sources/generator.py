@@ -9,6 +9,7 @@ from typing import Any
 from feedline.data.block import Block
 from feedline.data.collector import collect
 from feedline.data.cursor import Json, Point
+from feedline.data.narrowing import Narrowing
 from feedline.data.values import OneType
 from feedline.engine.pace import Pace
 from feedline.engine.run import Run
@@ -37,13 +38,15 @@ class FromGenerator(Node):
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         position, pace, types = point.get("row", 0), Pace(run.options), OneType()
-        source = iter(self.fn(*self.args))
+        source, narrowing = iter(self.fn(*self.args)), Narrowing()
         try:
             if position and not any(True for _ in islice(source, position - 1, position)):
                 raise ValueError(f"the generator ended before its saved row, {position}; {_ANEW}")
             while True:
                 began = time.perf_counter()
-                data, count, failure = collect(islice(source, pace.rows), pace.most_bytes)
+                data, count, failure = collect(
+                    islice(source, pace.rows), pace.most_bytes, narrowing
+                )
                 if count:
                     self.memo["gave rows"] = True
                     block = run.memory_block(types.check(data), self.kind, position, count)

@@ -14,6 +14,7 @@ from feedline.state import upgrade
 
 FORMAT, VERSION = "feedline.iterator", 3
 RANK_SETTINGS = "rank", "world_size"
+_LISTING = "files", "number of files", "names", "names and sizes", "appended"
 Pipeline = list[dict[str, Json]]
 
 
@@ -106,6 +107,11 @@ def difference(saved: Json, ours: Json, free: Collection[str] = ()) -> str | Non
         if before == after or name in free or (name.startswith("code ") and not (before and after)):
             continue
         hint = "; to change ranks, pass a list of every rank's state" * (name in RANK_SETTINGS)
+        if name in _LISTING:
+            hint = (
+                "; if the files have not changed, name them as a list in their earlier order, and "
+                "pass partitions=False if the rows had no partition columns"
+            )
         if isinstance(before, dict) and isinstance(after, dict):
             key = next((k for k in {**before, **after} if before.get(k) != after.get(k)), None)
             if key is None:
