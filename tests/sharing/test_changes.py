@@ -213,3 +213,12 @@ def test_a_state_stays_small_through_many_changes(tmp_path):
         rows = fl.read_tfrecord(paths[change:]).shuffle().repeat()
         _, states = take(world_of(rows.batch(32 + 32 * (change % 2)), 1, states), 10)
     assert len(json.dumps(states)) < 32_000
+
+
+def test_two_changes_with_no_batch_between_them():
+    rows, state, seen = fl.range(4000).shuffle(), None, []
+    for size, steps in (8, 30), (16, 0), (4, 0), (10, None):
+        (loader,) = world_of(rows.batch(size).take(9999), 1, state, remainder="keep")
+        seen += list(islice(loader, steps))
+        state = loader.state_dict()
+    assert sorted(np.concatenate(seen)) == list(range(4000))

@@ -86,13 +86,18 @@ class GlobalPlan:
 
     def after(self, history: History) -> GlobalPlan:
         """This plan, which must be new, for the rest of an epoch that other settings began."""
-        if self.batch is None or not all(s.one_to_one or s.stops_early for s in self.per_batch):
+        if not self.gives_every_batch:
             raise ValueError(
                 "batches that vary in size, or are filtered or repeated, cannot go on from "
                 "another pipeline's state"
             )
         self.streams.resumed = history.resumed
         return replace(self, history=history)
+
+    @property
+    def gives_every_batch(self) -> bool:
+        """Whether step k is the k-th batch of a fixed size."""
+        return bool(self.batch) and all(s.one_to_one or s.stops_early for s in self.per_batch)
 
     @property
     def first_step(self) -> int:

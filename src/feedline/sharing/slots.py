@@ -253,9 +253,6 @@ class RankBatches(Unary):
         streams = {str(n): {"step": step, "cursor": after(rows)} for n, after in trails.items()}
         return {"step": step, "streams": streams}
 
-    def step_at(self, cursor: Cursor) -> int:
-        return int(cursor.point.get("step", 0) + cursor.skip)
-
     def take_streams(self, cursor: Cursor) -> dict[int, tuple[int, Cursor]]:
         """Takes the streams' steps and cursors out of a cursor that nobody else holds."""
         known = cursor.point.pop("streams", {})  # type: ignore[attr-defined]

@@ -79,7 +79,7 @@ def save(
     # The start of an epoch needs no plan, and so no counting.
     if place.step and (found := _batches(whole.for_rank(*ranks, place.epoch), cursor)):
         batches, own = found
-        rows, step = batches.rows.input, batches.step_at(own)
+        rows, step = batches.rows.input, place.step
         content |= _given(whole, batches, step, with_listings=not ranks[0])
         for stream, (saved_at, inner) in batches.take_streams(own).items():
             spots = _spots(rows, inner) if "accounts" in content and saved_at == step else {}
@@ -98,8 +98,8 @@ def _given(whole: GlobalPlan, batches: RankBatches, step: int, with_listings: bo
     """What the state says of the sources, beside each stream's own places."""
     rows, slots = batches.rows.input, batches.rows
     taken = (step - slots.first_step) * slots.batch_size_in_all
-    content: dict[str, Json] = {"batches": step, "positions": _positions(rows)}
-    if whole.order != ORDER or not all(s.one_to_one or s.stops_early for s in whole.per_batch):
+    content: dict[str, Json] = {"positions": _positions(rows)}
+    if whole.order != ORDER or not whole.gives_every_batch:
         return content
     if whole.streams.obstacle:
         return content | {"rows": taken}
@@ -222,7 +222,7 @@ class Saved:
     def given(self) -> History:
         """All that the epoch has given."""
         place, count = self._places[0], self.settings["streams"]
-        if self.history and place.get("batches", self.history.step) == self.history.step:
+        if self.history and self.step == self.history.step:
             return self.history  # No batch has been taken since the last change.
         if not {"rows", "accounts"} & place.keys():
             reason = "its batches vary in size, or are filtered or repeated"
@@ -249,7 +249,7 @@ class Saved:
             accounts[name] = [
                 account | {"files": files, "streams": spots, "by_count": bool(by_count)}
             ]
-        history = History(self.epoch, place["batches"], place.get("rows"), accounts, mixed)
+        history = History(self.epoch, self.step, place.get("rows"), accounts, mixed)
         for stream in streams:
             history = history.then(
                 History(
