@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain as chain_iterables
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from feedline.sharing.deck import RowDeal
 from feedline.sharing.ledger import Account, Listing, deals_by_name, input_name, rows_left, visits
 from feedline.sharing.remaining import NO_ROWS, Remaining, RemainingCounts, RowSet
 from feedline.sharing.streams import Passes
+
+Mixed = Mapping[str, Mapping[str, Sequence[int]]]
 
 
 def obstacle_to_change(rows: Node) -> str | None:
@@ -63,6 +66,15 @@ def _passes_of(account: Account) -> range:
     )
 
 
+def summed(parts: Iterable[Mixed]) -> Mixed:
+    total: dict[str, dict[str, Sequence[int]]] = {}
+    for blend, inputs in chain_iterables.from_iterable(part.items() for part in parts):
+        for name, (size, count) in inputs.items():
+            before = total.setdefault(blend, {}).get(name, (0, 0))
+            total[blend][name] = [before[0] + size, before[1] + count]
+    return total
+
+
 @dataclass(frozen=True, eq=False)
 class History:
     """What an epoch had given when its settings last changed. States carry it as JSON.
@@ -78,7 +90,7 @@ class History:
     step: int
     rows: int | None
     accounts: Mapping[str, Sequence[Account]]
-    mixed: Mapping[str, Mapping[str, Sequence[int]]]
+    mixed: Mixed
 
     def then(self, later: History) -> History:
         """This history followed by what has been given since."""
@@ -87,11 +99,7 @@ class History:
             first = _passes_of(latest).start
             earlier = (one for one in accounts.get(name, ()) if first < _passes_of(one).stop)
             accounts[name] = [*earlier, latest]
-        mixed = {name: dict(inputs) for name, inputs in self.mixed.items()}
-        for name, inputs in later.mixed.items():
-            for source, totals in inputs.items():
-                before = mixed.setdefault(name, {}).get(source, (0, 0))
-                mixed[name][source] = [old + new for old, new in zip(before, totals)]
+        mixed = summed([self.mixed, later.mixed])
         rows = None if later.rows is None else later.rows + (self.rows or 0)
         return replace(later, rows=rows, accounts=accounts, mixed=mixed)
 

@@ -17,7 +17,7 @@ from feedline.engine.run import Run
 from feedline.ops.blend import Blend
 from feedline.plan.digest import digest
 from feedline.plan.node import Node
-from feedline.sharing.changes import History, obstacle_to_change, repeating_steps
+from feedline.sharing.changes import History, obstacle_to_change, repeating_steps, summed
 from feedline.sharing.dealing import deals_in
 from feedline.sharing.ledger import account_of, deals_by_name, spot_in, visits
 from feedline.sharing.place import Place
@@ -138,12 +138,7 @@ class Saved:
         if not states:
             raise ValueError("the list of states is empty")
         for state in states:
-            common = (
-                {k: v for k, v in state.items() if k not in _OWN_KEYS}
-                if isinstance(state, Mapping)
-                else state
-            )
-            check_seal(common, FORMAT, VERSION, "a loader's")
+            check_seal(_common_part(state), FORMAT, VERSION, "a loader's")
             check_pipeline(state["pipeline"], states[0]["pipeline"])
         if len(places := sorted({(state["epoch"], state["step"]) for state in states})) > 1:
             raise ValueError(
@@ -166,9 +161,8 @@ class Saved:
         ours = [*_without_limit(description(dataset, self.version)), {"kind": "loader", **settings}]
         before, after = ([step["kind"] for step in steps] for steps in (saved, ours))
         found: list[str] = []
-        for tag, low, high, start, stop in SequenceMatcher(
-            None, before, after, False
-        ).get_opcodes():
+        matcher = SequenceMatcher(None, before, after, autojunk=False)
+        for tag, low, high, start, stop in matcher.get_opcodes():
             if tag == "equal":
                 for number, steps in enumerate(zip(saved[low:high], ours[start:stop]), start + 1):
                     found += _changed_settings(number, *steps)
@@ -241,7 +235,7 @@ class Saved:
                 "to change settings, every stream's place must be known; load "
                 "loader.all_ranks.state_dict(), or a list of all ranks' states"
             )
-        accounts, mixed = {}, dict[str, Any]()
+        accounts = {}
         for name, account in place.get("accounts", {}).items():
             files = next(filter(None, (p["accounts"][name]["files"] for p in self._places)), None)
             by_count = place.get("by_count", {}).get(name)
@@ -249,18 +243,15 @@ class Saved:
             accounts[name] = [
                 account | {"files": files, "streams": spots, "by_count": bool(by_count)}
             ]
+        mixed = summed(stream.get("mixed", {}) for stream in streams)
         history = History(self.epoch, self.step, place.get("rows"), accounts, mixed)
-        for stream in streams:
-            history = history.then(
-                History(
-                    self.epoch,
-                    history.step,
-                    None if history.rows is None else 0,
-                    {},
-                    stream.get("mixed", {}),
-                )
-            )
         return self.history.then(history) if self.history else history
+
+
+def _common_part(state: Any) -> Any:
+    if not isinstance(state, Mapping):
+        return state
+    return {key: value for key, value in state.items() if key not in _OWN_KEYS}
 
 
 def _changed_settings(number: int, saved: State, ours: State) -> Iterator[str]:
