@@ -6,6 +6,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -66,12 +67,38 @@ class Proxy(socketserver.ThreadingTCPServer):
 class Web(ThreadingHTTPServer):
     """Serves `files`, by path with or without the query. It knows no method but GET."""
 
+    request_queue_size = 256
+
     def __init__(self, page=None):
         super().__init__(("127.0.0.1", 0), page or Page)
         self.files, self.requests = {}, []
         self.ranges, self.redirects, self.sent = True, {}, 0
         self.statuses = []  # answers to give first
         self.allows = lambda request: True
+        self.refusal_headers = {}
+        self.latency, self.open, self.most_open = 0, 0, 0  # seconds, and the requests that wait
+        self.lock, self._tags = threading.Lock(), {}
+
+    def publish(self, folder):
+        """Serves a folder's files, and counts from nothing."""
+        self.files |= {f"/{path.name}": path.read_bytes() for path in folder.iterdir()}
+        self.count_anew()
+
+    def count_anew(self):
+        self.requests, self.sent, self.most_open = [], 0, 0
+
+    def tag(self, content):
+        if content not in self._tags:
+            self._tags[content] = f'"{zlib.crc32(content)}"'
+        return self._tags[content]
+
+    def delay(self):
+        with self.lock:
+            self.open += 1
+            self.most_open = max(self.most_open, self.open)
+        time.sleep(self.latency)
+        with self.lock:
+            self.open -= 1
 
     def handle_error(self, request, address):
         pass  # Clients hang up on purpose.
@@ -84,13 +111,14 @@ class Page(BaseHTTPRequestHandler):
     def do_GET(self):
         web = self.server
         web.requests.append(self.path)
+        web.delay()
         if target := web.redirects.get(self.path):
             return self.answer(302, b"", {"Location": target})
         content = web.files.get(self.path, web.files.get(self.path.partition("?")[0]))
         if web.statuses or not web.allows(self) or content is None:
             status = web.statuses.pop() if web.statuses else 404 if web.allows(self) else 403
-            return self.answer(status, b"<html>no</html>")
-        headers = {"ETag": f'"{zlib.crc32(content)}"'}
+            return self.answer(status, b"<html>no</html>", web.refusal_headers)
+        headers = {"ETag": web.tag(content)}
         if not web.ranges:
             return self.answer(200, content, headers)
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
@@ -105,7 +133,10 @@ class Page(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         for start in range(0, len(body), 1 << 16):
-            self.server.sent += self.wfile.write(body[start : start + (1 << 16)])
+            piece = body[start : start + (1 << 16)]
+            with self.server.lock:
+                self.server.sent += len(piece)
+            self.wfile.write(piece)
 
     def log_message(self, *_):
         pass

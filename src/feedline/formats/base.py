@@ -123,6 +123,9 @@ class Format:
     ) -> Iterator[Chunk]:
         raise NotImplementedError
 
+    def fetch(self, chunk: Chunk) -> None:
+        """Downloads what `load` would, so that it need not wait. Damage is left for `load`."""
+
     def load(self, chunk: Chunk, options: Options) -> Sequence[Chunk]:
         """Does any reading that `chunks` left for other threads, and gives the same rows as chunks
         that `decode` takes. There are several if the rows turn out too large for one block."""

@@ -26,6 +26,7 @@ from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation, uniform
 from feedline.sharing.counts import Counts, Given
 from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
+from feedline.sources.downloads import REQUESTS
 from feedline.sources.files import ReadFiles
 from feedline.sources.partitions import PartitionedSource, Partitions, RandomAccessSource, RowRange
 
@@ -43,6 +44,8 @@ _FAIR_BY_CHANCE = 4096  # partitions in a stretch, from which any random order i
 FAIR_SAMPLE = 8  # partitions that a stretch needs to stand for the whole
 _FAIR_WHEN_DRIFTING = 48  # Here an unlike stretch would also change how often its rows come.
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+_REMOTE_AHEAD, _MOST_WINDOWS = 16 * MIB, 4  # Smaller remote windows are prepared several at a time.
 
 
 class Order(NamedTuple):
@@ -320,6 +323,12 @@ class RowDeal(Deal):
         # A short window is read, decoded and shuffled by one thread, while it is in that cache.
         short = size <= options.block_bytes and not options.block_rows and not self.deck.is_remote
         inner = replace(run, inline=short)
+        name, most_threads, count = "windows", options.threads + 1, 1
+        if short:
+            count = -(-most_threads // options.sharers)
+        elif self.deck.is_remote:  # These threads mostly wait, each for one window's requests.
+            name, most_threads = "remote-windows", REQUESTS
+            count = min(_REMOTE_AHEAD // (options.sharers * max(size, 1)) + 1, _MOST_WINDOWS)
 
         def prepare(window: Window | Piece) -> Piece:
             return window if isinstance(window, Piece) else self.piece(inner, order, window, {})
@@ -327,10 +336,7 @@ class RowDeal(Deal):
         def ahead(windows: Iterable[Window]) -> Iterable[Piece]:
             # Windows that share readers are read in turn, as they are drawn.
             jobs = (w if w.later is None else self.piece(run, order, w, readers) for w in windows)
-            count = -(-(options.threads + 1) // options.sharers) if short else 1
-            threads = run.shared.single(
-                "windows", partial(run.own_threads, options.threads + 1, "windows")
-            )
+            threads = run.shared.single(name, partial(run.own_threads, most_threads, name))
             return run.map(
                 prepare, jobs, count, executor=threads, size_of=lambda _: size, background=True
             )

@@ -17,6 +17,7 @@ from feedline.plan.node import Node, tuning
 from feedline.sources.partitions import RandomAccessSource
 
 _REQUESTS = 32  # rows that a run fetches at once, where each is a request to a remote store
+_REMOTE_AHEAD = 4  # blocks, where each is many requests
 
 
 class Fetchable(RandomAccessSource):
@@ -25,6 +26,7 @@ class Fetchable(RandomAccessSource):
     fetch_kind = "load"  # the name of its `Fetch` in states
     rows_can_fail = False  # whether `ignore_errors` leaves out the rows that `fetch` faults
     in_memory = False
+    is_remote = False  # whether `fetch` mostly waits for the requests that it makes
 
     def fetch(self, run: Run, numbers: Block) -> Converted:
         """The block with rows in place of their numbers. Many threads call this at once."""
@@ -86,6 +88,10 @@ class Fetch(ParallelStep):
         most = most - most % self.batch_rows or most  # Whole batches need no joining.
         # Reading files starts small, since each row may be a seek on a cold disk.
         first = most if in_memory else min(2 * self.batch_rows, most)
+        if self.source.is_remote:
+            threads = run.shared.single("requests", lambda: run.own_threads(_REQUESTS, "load"))
+            pieces = _pieces(feed, first, most)
+            return run.map(fetch, pieces, _REMOTE_AHEAD, executor=threads, ramp=True)
         return run.map(fetch, _pieces(feed, first, most), ramp=not in_memory)
 
 

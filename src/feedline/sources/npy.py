@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +19,13 @@ from feedline.engine.parallel_step import Converted
 from feedline.engine.run import Run
 from feedline.errors import DataError, printable
 from feedline.plan.node import Node, argument
+from feedline.sources.downloads import ROW_GAP, Download
 from feedline.sources.mapped_files import MappedRows, mapped, opener
 from feedline.storage.listing import Listing
 from feedline.storage.signatures import kind_in
 from feedline.storage.store import File
 
 _LONGEST_HEADER = 64 << 10
-_GAP = 256 << 10  # bytes between two remote rows that are cheaper to fetch than another request
 # NumPy parses headers with `ast`, which on Python 3.11 fails if two threads are in it at once.
 _parsing = threading.Lock()
 
@@ -42,20 +43,9 @@ class NpyFile(NamedTuple):
 
     def open(self) -> Callable[[Index], Array]:
         """A function that gives the rows with some numbers."""
-        if not self.file.store.is_local:
-            return self._fetch
         order: Any = "F" if self.fortran_order else "C"
         array = np.ndarray(self.shape, self.dtype, mapped(self.file), self.start, order=order)
         return array.__getitem__
-
-    def _fetch(self, rows: Index) -> Array:
-        distinct, places = np.unique(rows, return_inverse=True)
-        size, parts = self.row_bytes, []
-        for near in np.split(distinct, np.flatnonzero(np.diff(distinct) * size > _GAP + size) + 1):
-            first, count = near.item(0), near.item(-1) + 1 - near.item(0)
-            data = self.file.peek(count * size, self.start + first * size)
-            parts.append(np.ndarray((count, *self.shape[1:]), self.dtype, data)[near - first])
-        return np.concatenate(parts)[places]
 
 
 def _examine(file: File) -> NpyFile:
@@ -79,8 +69,6 @@ def _examine(file: File) -> NpyFile:
             f"an array of shape {array.shape} takes {size:,} bytes, and the file has "
             f"{file.size:,}; restore it, or save each array to a file of its own"
         )
-    elif array.fortran_order and not file.store.is_local:
-        reason = "the rows of an array in Fortran order are scattered; download the file first"
     else:
         return array
     raise DataError(reason, file.path)
@@ -101,7 +89,21 @@ class NpyRows(MappedRows):
     def fetched_row_bytes(self) -> float:
         return self.arrays[0].row_bytes + 8
 
+    @cached_property
+    def is_remote(self) -> bool:  # type: ignore[override]
+        return not all(array.file.store.is_local for array in self.arrays)
+
+    def _downloaded(self, run: Run, rows: Index) -> Array:
+        first, files = self.arrays[0], self._bounds.searchsorted(rows, "right") - 1
+        headers = np.array([array.start for array in self.arrays])
+        starts = headers[files] + (rows - self._bounds[files]) * first.row_bytes
+        download = Download(run, self._files, files, starts, starts + first.row_bytes, ROW_GAP)
+        return np.ndarray((len(rows), *first.shape[1:]), first.dtype, download.result())
+
     def fetch(self, run: Run, numbers: Block) -> Converted:
+        if self.is_remote:
+            values = self._downloaded(run, numbers.data.values)
+            return Converted(numbers.with_data(_columns(values)), {})
         opened, first = opener(run), self.arrays[0]
         if len(groups := list(self.by_file(numbers.data.values))) == 1:
             number, _, rows = groups[0]
@@ -129,6 +131,11 @@ def _columns(values: Array) -> Nest:
 
 def npy_rows(files: Listing) -> Node:
     first, *others = arrays = tuple(map(_examine, files))
+    remote = not all(file.store.is_local for file in files)
+    for array in arrays if remote else ():
+        if array.fortran_order:
+            reason = "the rows of an array in Fortran order are scattered; download the file first"
+            raise DataError(reason, array.file.path)
     for array in others:
         if (array.dtype, array.shape[1:]) != (first.dtype, first.shape[1:]):
             raise DataError(

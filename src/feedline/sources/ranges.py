@@ -22,18 +22,27 @@ from feedline.formats.base import Chunk, Layout, Position
 from feedline.formats.scanned import Scanned
 from feedline.plan.seeds import derive, mix
 from feedline.sources.decoding import Decoded, Decoder, Job
+from feedline.sources.downloads import Download, Planned, ReadAhead, request
 from feedline.sources.index import RowIndex
 from feedline.sources.partitions import END, Partitions, RowRange
 from feedline.storage.listing import index_location
 from feedline.storage.locations import split_location
 from feedline.storage.store import Store
 
+_LEARNT_AT_ONCE = 512  # extents, as many as a loader's window has
+
 
 def range_jobs(run: Run, decoder: Decoder, index: RowIndex, ranges: Partitions) -> Iterator[Job]:
     """The jobs that give these rows in this order. Neighbours read the bytes they share once."""
-    if len(ranges):
-        known = run.shared.single(id(decoder), partial(_KnownFiles, decoder))
-        yield from _Extents(run, known, index, ranges).jobs()
+    known = run.shared.single(id(decoder), partial(_KnownFiles, decoder))
+
+    def plan() -> Iterator[Planned[Job]]:
+        if len(ranges):
+            yield from _Extents(run, known, index, ranges).plan()
+
+    if known.is_remote:
+        return iter(ReadAhead(run, plan()))
+    return (job for planned in plan() for job in planned.items)
 
 
 class _KnownFiles:
@@ -41,13 +50,18 @@ class _KnownFiles:
 
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
+        self.is_remote = not all(file.store.is_local for file in decoder.files)
         self.bases = np.full(len(decoder.files), -1)  # the origin of each file's row 0
         self.layouts: dict[int, Layout] = {}
         self.local: dict[int, tuple[bytes, int, int]] = {}  # as the kernel takes a file
 
     def learn(self, run: Run, format: Scanned, numbers: Index) -> None:
-        for number in set(numbers[self.bases[numbers] < 0].tolist()):
-            file = self.decoder.files[number]
+        files, new = self.decoder.files, set(numbers[self.bases[numbers] < 0].tolist())
+        if self.is_remote:  # The format remembers the layouts.
+            for task in [request(run, format.layout, files[n], run.options) for n in new]:
+                task.result()
+        for number in new:
+            file = files[number]
             self.layouts[number] = format.layout(file, run.options)
             if type(file.store) is Store:
                 self.local[number] = os.fsencode(file.anchor), file.size, int(file.stamp)
@@ -91,32 +105,59 @@ class _Extents:
         shifts = self._records[:-1] - stretches.rows[low]
         self._places = firsts + shifts.repeat(cuts[1:] - cuts[:-1])
 
-    def jobs(self) -> Iterator[Job]:
+    def plan(self) -> Iterator[Planned[Job]]:
         format, options, known = self._decoder.format, self._run.options, self._known
+        if known.is_remote and not isinstance(format, Scanned):
+            yield from self._fetched_by_format()
+            return
         if not isinstance(format, Scanned) or options.block_rows:
-            yield from self._one_by_one(0, len(self._files))
+            yield Planned(self._one_by_one(0, len(self._files)))
             return
         sizes = self._stops - self._starts
         short = self._seekable & (sizes <= options.block_bytes)
         groups = np.where(short, (sizes.cumsum() - sizes) // options.block_bytes, -1)
         cuts = (groups[1:] != groups[:-1]).nonzero()[0] + 1
+        if known.is_remote:  # One round of requests serves many groups.
+            known.learn(self._run, format, self._files[short][:_LEARNT_AT_ONCE])
         for low, high in pairwise([0, *cuts.tolist(), len(groups)]):
             if short[low]:
                 known.learn(self._run, format, self._files[low:high])
                 details = [known.layouts[n].details for n in self._files[low:high].tolist()]
                 if details.count(details[0]) == len(details):
-                    yield partial(self._read_together, format, low, high)
+                    yield self._together(format, low, high)
                     continue
-            yield from self._one_by_one(low, high)
+            yield Planned(self._one_by_one(low, high))
+
+    def _together(self, format: Scanned, low: int, high: int) -> Planned[Job]:
+        job = partial(self._read_together, format, low, high)
+        if not self._known.is_remote:
+            return Planned([job])
+        files, starts, stops = self._files[low:high], self._starts[low:high], self._stops[low:high]
+        download = Download(self._run, self._decoder.files, files, starts, stops)
+        return Planned([partial(job, download)], int((stops - starts).sum()), download.tasks)
+
+    def _fetched_by_format(self) -> Iterator[Planned[Job]]:
+        """For a format that alone knows which bytes its chunks need."""
+        run, decoder, row_bytes = self._run, self._decoder, self._index.stretches.row_bytes
+        for rows, wanted in self._rows(0, len(self._files)):
+            for chunk in filter(len, chunks_of(run.options, decoder, self._index, rows)):
+                task = request(run, decoder.format.fetch, chunk)
+                size = int(len(chunk) * row_bytes)
+                yield Planned(decoder.jobs(run, [chunk], wanted), size, [task])
+
+    def _rows(self, low: int, high: int) -> Iterator[tuple[RowRange, Index | None]]:
+        """The rows that each extent spans, and which of them are wanted, unless all are."""
+        ranges = self._ranges
+        for first, last in pairwise(self._cuts[low : high + 1].tolist()):
+            starts, sizes = ranges.starts[first:last], ranges.sizes[first:last]
+            rows = RowRange(ranges.files.item(first), starts.item(0), int(starts[-1] + sizes[-1]))
+            yield rows, expand_ranges(starts, offsets_of(sizes)) if len(starts) > 1 else None
 
     def _one_by_one(self, low: int, high: int, scanned: Chunk | None = None) -> Iterator[Job]:
         """`scanned` has the records of these extents, if they have been read already."""
-        ranges, run, decoder = self._ranges, self._run, self._decoder
+        run, decoder = self._run, self._decoder
         offsets = offsets_of(self._stops[low:high] - self._starts[low:high]).tolist()
-        for extent, (first, last) in enumerate(pairwise(self._cuts[low : high + 1].tolist())):
-            starts, sizes = ranges.starts[first:last], ranges.sizes[first:last]
-            rows = RowRange(ranges.files.item(first), starts.item(0), int(starts[-1] + sizes[-1]))
-            wanted = expand_ranges(starts, offsets_of(sizes)) if len(starts) > 1 else None
+        for extent, (rows, wanted) in enumerate(self._rows(low, high)):
             chunks: Iterable[Chunk] = chunks_of(run.options, decoder, self._index, rows)
             if scanned and len(scanned.data) == offsets[-1]:
                 records = self._records[low + extent :][:2] - self._records[low]
@@ -131,10 +172,12 @@ class _Extents:
         spans = records.data[start:stop], records.starts - start, records.ends - start
         return Chunk(file, position, layout, *spans).between(rows.start, rows.stop)
 
-    def _read_together(self, format: Scanned, low: int, high: int) -> Decoded:
+    def _read_together(
+        self, format: Scanned, low: int, high: int, download: Download | None = None
+    ) -> Decoded:
         """If anything is amiss they are decoded again one by one, which tells each row's place."""
         run, decoder, ranges = self._run, self._decoder, self._ranges
-        chunk = scanned = self._scanned(format, low, high)
+        chunk = scanned = self._scanned(format, low, high, download)
         if chunk is not None:
             own = slice(self._cuts[low], self._cuts[high])
             files, sizes = ranges.files[own], ranges.sizes[own]
@@ -154,10 +197,15 @@ class _Extents:
                 return Decoded(decoder.finish(run, block))
         return Decoded(None, rest=self._one_by_one(low, high, scanned))
 
-    def _scanned(self, format: Scanned, low: int, high: int) -> Chunk | None:
+    def _scanned(
+        self, format: Scanned, low: int, high: int, download: Download | None
+    ) -> Chunk | None:
         """The records of these extents, unless one is damaged or their number is wrong."""
         files, starts, stops = self._files[low:high], self._starts[low:high], self._stops[low:high]
-        data = self._known.read(list(zip(files.tolist(), starts.tolist(), stops.tolist())))
+        if download:
+            data = download.result().data
+        else:
+            data = self._known.read(list(zip(files.tolist(), starts.tolist(), stops.tolist())))
         layout, count = self._known.layouts[files[0]], self._records[high] - self._records[low]
         scan = _native.Scan(True, False, END, getattr(self._run.options, format.limit))
         begins, ends, damaged, *_ = format.scan(data, scan, layout.details)

@@ -11,13 +11,16 @@ A `.bin` holds ids end to end. An `.idx` holds, in little-endian order:
 """
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline.data.columns import Array, Index, offsets_of
+from feedline.engine.run import Run
 from feedline.errors import DataError
+from feedline.sources.downloads import ROW_GAP, Download
 from feedline.sources.mapped_files import mapped
 from feedline.storage.store import File
 
@@ -128,9 +131,41 @@ class MappedFile:
         one, other = first.clip(0, count - 1), (last - 1).clip(0, count - 1)
         starts = self._pointers[one] // size
         stops = np.where(last > first, self._pointers[other] // size + self._lengths[other], starts)
-        sound = (first >= 0) & (first <= last) & (last <= count)
-        sound &= (starts >= 0) & (starts <= stops) & (stops <= len(self.tokens))
-        return np.where(sound, starts, 0), np.where(sound, stops - starts, -1)
+        return _checked(first, last, count, starts, stops, len(self.tokens))
+
+
+def _checked(
+    first: Index, last: Index, count: Any, starts: Index, stops: Index, tokens: Any
+) -> tuple[Index, Index]:
+    sound = (first >= 0) & (first <= last) & (last <= count)
+    sound &= (starts >= 0) & (starts <= stops) & (stops <= tokens)
+    return np.where(sound, starts, 0), np.where(sound, stops - starts, -1)
+
+
+def remote_documents(
+    run: Run, files: Sequence[TokenFile], numbers: Index, rows: Index
+) -> tuple[Index, Index]:
+    """`MappedFile.documents` for a row of each numbered file, in two rounds of requests."""
+    indexes = [file.index or file.data for file in files]
+    facts = np.array([(file.sequences, file.dtype.itemsize, file.tokens) for file in files])
+    count, size, tokens = facts[numbers].T
+
+    def entries(width: int, *places: Index) -> Download:
+        starts = _HEADER.size + np.concatenate(places)
+        return Download(
+            run, indexes, np.tile(numbers, len(places)), starts, starts + width, ROW_GAP
+        )
+
+    first, last = entries(16, 12 * count + 8 * rows).result().view("<i8").reshape(-1, 2).T
+    top = np.maximum(count - 1, 0)
+    one, other = first.clip(0, top), (last - 1).clip(0, top)
+    pointers, lengths = (
+        entries(8, 4 * count + 8 * one, 4 * count + 8 * other),
+        entries(4, 4 * other),
+    )
+    starts, latest = pointers.result().view("<i8").reshape(2, -1) // size
+    stops = np.where(last > first, latest + lengths.result().view("<i4"), starts)
+    return _checked(first, last, count, starts, stops, tokens)
 
 
 def index_of(lengths: Array, dtype: np.dtype[Any]) -> list[Any]:

@@ -2,20 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from feedline import _native
 from feedline.data.block import Block
-from feedline.data.columns import Numbers, offsets_of
+from feedline.data.columns import Array, Index, Numbers, offsets_of
 from feedline.data.cursor import Json
 from feedline.data.lists import Lists
 from feedline.engine.parallel_step import Converted
 from feedline.engine.run import Run
 from feedline.plan.node import argument, setting
+from feedline.sources.downloads import ROW_GAP, Download
 from feedline.sources.mapped_files import MappedRows, opener
-from feedline.sources.token_files import TokenFile
+from feedline.sources.token_files import TokenFile, remote_documents
 from feedline.storage.store import File
+
+
+class _Part(NamedTuple):
+    """The rows of a block that come from one file."""
+
+    tokens: Array
+    places: Index  # in the block
+    starts: Index  # in `tokens`
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,22 +48,19 @@ class ReadTokens(MappedRows):
     def fetched_row_bytes(self) -> float:
         return 4 * sum(file.tokens for file in self.files) / max(self.length, 1) + 16
 
+    @cached_property
+    def is_remote(self) -> bool:  # type: ignore[override]
+        return not all(file.data.store.is_local for file in self.files)
+
     def fetch(self, run: Run, numbers: Block) -> Converted:
-        opened, width, faults = opener(run), self.window, dict[int, str]()
-        runs, lengths = [], np.full(len(numbers), width or 0)
-        for number, places, rows in self.by_file(numbers.data.values):
-            if width:
-                starts = rows * width
-            else:
-                starts, found = opened(self.files[number]).documents(rows)
-                reason = "the index puts this document outside the file; copy both files again"
-                faults |= dict.fromkeys(places[found < 0][:1].tolist(), reason)
-                lengths[places] = np.maximum(found, 0)
-            runs.append((number, places, starts))
-        offsets = offsets_of(lengths)
+        locate = self._downloaded if self.is_remote else self._mapped
+        lengths, parts = locate(run, numbers.data.values)
+        reason = "the index puts this document outside the file; copy both files again"
+        faults = dict.fromkeys(np.flatnonzero(lengths < 0)[:1].tolist(), reason)
+        lengths = np.maximum(lengths, 0)
+        offsets, width = offsets_of(lengths), self.window
         ids = np.empty(offsets[-1], np.int32)
-        for number, places, starts in runs:
-            tokens = opened(self.files[number]).tokens
+        for tokens, places, starts in parts:
             stored = tokens.view(np.uint8), tokens.itemsize, tokens.dtype.kind == "i"
             bad = _native.copy_ids(*stored, starts, lengths[places], offsets[places], ids)
             if bad >= 0:
@@ -61,3 +69,31 @@ class ReadTokens(MappedRows):
                 faults[int(places[bad])] = f"{wrong} for an id; check dtype="
         column = Numbers(ids.reshape(-1, width)) if width else Lists(offsets, Numbers(ids), True)
         return Converted(numbers.with_data({"input_ids": column}), faults)
+
+    def _mapped(self, run: Run, numbers: Index) -> tuple[Index, list[_Part]]:
+        """Each row's length, which is -1 if it lies outside its file, and where the ids are."""
+        opened, lengths, parts = opener(run), np.full(len(numbers), self.window or 0), []
+        for number, places, rows in self.by_file(numbers):
+            file = opened(self.files[number])
+            if self.window:
+                starts = rows * self.window
+            else:
+                starts, lengths[places] = file.documents(rows)
+            parts.append(_Part(file.tokens, places, starts))
+        return lengths, parts
+
+    def _downloaded(self, run: Run, numbers: Index) -> tuple[Index, list[_Part]]:
+        files = self._bounds.searchsorted(numbers, "right") - 1
+        rows = numbers - self._bounds[files]
+        if self.window:
+            starts, lengths = rows * self.window, np.full(len(rows), self.window)
+        else:
+            starts, lengths = remote_documents(run, self.files, files, rows)
+        downloads = []
+        for number, places, _ in self.by_file(numbers):
+            file, counts = self.files[number], np.maximum(lengths[places], 0)
+            begins = file.header_bytes + starts[places] * file.dtype.itemsize
+            ends = begins + counts * file.dtype.itemsize
+            download = Download(run, self._files, files[places], begins, ends, ROW_GAP)
+            downloads.append((download, file.dtype, places, offsets_of(counts)[:-1]))
+        return lengths, [_Part(d.result().view(kind), *where) for d, kind, *where in downloads]

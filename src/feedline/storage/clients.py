@@ -13,6 +13,7 @@ from feedline.versions import require
 _STAMPS = ("ETag", "generation", "etag", "blob_id", "mtime", "last_modified", "created")
 # Their `find` is one listing. That of others walks, and leaves out a folder that fails.
 _FLAT = ("s3", "s3a", "gs", "gcs", "hf")
+_CONNECTIONS = 100  # as for a web server; botocore's own 10 would hold requests back
 
 # A forked child must never finalise these: it would take its parent's sockets off their event loop.
 _file_systems: set[Any] = set()
@@ -107,7 +108,8 @@ class S3Client(Client):
         if has_userinfo(url):
             raise ValueError("pass S3 credentials in storage_options={'key': ..., 'secret': ...}")
         retries = {"mode": "standard", "total_max_attempts": 3}
-        config = {"retries": retries, **options.get("config_kwargs", {})}
+        config = {"retries": retries, "max_pool_connections": _CONNECTIONS}
+        config |= options.get("config_kwargs", {})
         super().__init__(url, {**options, "config_kwargs": config, "use_listings_cache": False})
 
     @property
@@ -140,6 +142,13 @@ def _is_file(name: str, info: Mapping[str, Any]) -> bool:
 
 def byte_range(span: range) -> str:
     return f"bytes={span.start}-{span.stop - 1}"
+
+
+def failure_of(status: int, headers: Mapping[str, str], reason: str) -> Exception:
+    """The error for an answer. Like those of HTTP libraries, it has the headers."""
+    error = failure_for(status)(reason)
+    vars(error).update(headers=headers)
+    return error
 
 
 def failure_for(status: int) -> type[Exception]:

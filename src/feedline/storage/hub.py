@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import fsspec
 
-from feedline.storage.clients import Client, Version, byte_range, failure_for
+from feedline.storage.clients import Client, Version, byte_range, failure_of
 from feedline.storage.names import extension
 
 
@@ -54,12 +54,13 @@ class HubClient(Client):
         response = None
         if target := self._targets.get((location, version)):
             response = self._get(target, span)
-        if response is None or 400 <= response.status_code < 500:  # A signed URL expires.
+        # A signed URL expires.
+        if response is None or (400 <= response.status_code < 500 and response.status_code != 429):
             response = self._get(self.fs.url(location), span)
         if (status := response.status_code) == 416:
             return False
         if status not in (200, 206):
-            raise failure_for(status)(f"the Hub answered {status}")
+            raise failure_of(status, response.headers, f"the Hub answered {status}")
         data = response.content
         size = response.headers.get("Content-Range", f"/{len(data)}").rpartition("/")[2]
         # It is the hash that the listing gave, where the two are of one kind.

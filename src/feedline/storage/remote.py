@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from feedline.engine.budget import current_budget
 from feedline.engine.executor import download_all
+from feedline.storage import rate_limits
 from feedline.storage.clients import Client, S3Client, Version, failure_for
 from feedline.storage.hub import HubClient
 from feedline.storage.outputs import Output, SpooledOutput
@@ -23,6 +24,7 @@ from feedline.storage.web import WebClient
 Result = TypeVar("Result")
 
 PAUSES = (0.05, 0.25, 1.0, 3.0, 8.0)  # seconds before each further attempt
+_LONGEST_WAIT = 900  # seconds that a server may put off one request
 _REFUSALS: tuple[type[Exception], ...] = (
     *(FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError),
     *(ImportError, TypeError, ValueError),
@@ -46,6 +48,7 @@ class RemoteStore(Store):
         self._options = dict(storage_options or {})
         self._client = _CLIENTS.get(location.partition("://")[0], Client)(location, self._options)
         self.can_list = self._client.can_list
+        self._host = public(location).partition("://")[2].partition("/")[0]
 
     def serves(self, url: str) -> bool:
         return self._client.serves(url)
@@ -178,17 +181,25 @@ class RemoteStore(Store):
         self, location: str, request: Callable[[], Result], progress: Callable[[], int] = int
     ) -> Result:
         """Repeats a request until it is refused, or has failed too often with no progress."""
-        pauses, done = iter(PAUSES), progress()
+        pauses, done, waited = iter(PAUSES), progress(), 0.0
         while True:
+            rate_limits.wait_for(self._host)
             try:
                 return request()
             except Exception as error:
-                refusal = _refusal(error)
+                refusal, wait = _refusal(error), rate_limits.asked_wait(error)
                 reason = scrubbed(f"{type(error).__name__}: {error}", location, self._options)
             # Raised out here, so that the original, which may quote credentials, is not chained.
             if refusal:
                 raise refusal(f"{public(location)}: {reason}")
-            if done < (done := progress()):
+            if wait > 0:
+                if (waited := waited + wait) > _LONGEST_WAIT:
+                    raise ConnectionError(
+                        f"{public(location)}: the server asks to wait for {waited:,.0f} s in all; "
+                        f"try again later, or with fewer processes; {reason}"
+                    )
+                rate_limits.hold(self._host, wait)
+            elif done < (done := progress()):
                 pauses = iter(PAUSES)
             elif (pause := next(pauses, None)) is not None:
                 time.sleep(pause)

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from fsspec.asyn import sync
 
 from feedline.plan.digest import digest
-from feedline.storage.clients import Client, Version, byte_range, failure_for
+from feedline.storage.clients import Client, Version, byte_range, failure_of
 from feedline.storage.store import read_range
 from feedline.storage.urls import without_query
 
@@ -71,9 +71,10 @@ class WebClient(Client):
             if (unchanged := sync((fs := self.fs).loop, download, fs)) is not None:
                 return bool(unchanged)
             self._has_ranges = False
-        if copy := _copy_of(os.getpid(), self, location, version).get():
-            into.append(read_range(copy.fileno(), span.start, len(span)))
-        return bool(copy)
+        data = _copy_of(os.getpid(), self, location, version).read(span)
+        if data is not None:
+            into.append(data)
+        return data is not None
 
 
 class _Copy:
@@ -84,11 +85,11 @@ class _Copy:
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
 
-    def get(self) -> IO[bytes] | None:
-        """A temporary file with the content; None if the server has another version."""
-        with self._lock:
+    def read(self, span: range) -> bytes | None:
+        """None if the server has another version."""
+        with self._lock:  # Without `os.pread`, reading moves the position that all threads share.
             self._file = self._file or sync((fs := self._client.fs).loop, self._download, fs)
-            return self._file
+            return read_range(self._file.fileno(), span.start, len(span)) if self._file else None
 
     async def _download(self, fs: Any) -> IO[bytes] | None:
         async with await _get(fs, self._location, None) as response:
@@ -118,7 +119,8 @@ async def _get(fs: Any, location: str, span: range | None) -> Any:
     if response.status in (200, 206, 416):
         return response
     response.close()
-    raise failure_for(response.status)(f"the server answered {response.status} {response.reason}")
+    reason = f"the server answered {response.status} {response.reason}"
+    raise failure_of(response.status, response.headers, reason)
 
 
 def _as_written(location: str) -> Any:

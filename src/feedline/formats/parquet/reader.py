@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -115,6 +116,11 @@ class Parquet(Format):
             for rows, batches in blocks(groups, start.row):
                 position = Position(batches[0].group.number, rows.start)
                 yield _chunk(file, position, len(rows), batches)
+
+    def fetch(self, chunk: Chunk) -> None:
+        if not chunk.damaged:
+            with suppress(Unreadable):
+                chunk.data[0].group.reader.opened()
 
     def load(self, chunk: Chunk, options: Options) -> Sequence[Chunk]:
         if chunk.damaged:
