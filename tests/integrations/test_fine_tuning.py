@@ -128,9 +128,10 @@ def recipes(folder):
     whole = theirs.data_collator(list(theirs.train_dataset))
     expected = theirs.model(**whole).loss.item()
     assert names["trainer"].evaluate(names["loader"])["eval_loss"] == pytest.approx(expected, 1e-4)
-    with pytest.raises(ValueError, match="packing does not apply"):
-        packing = trl.SFTConfig("out", packing=True, **QUIET)
-        names["LoaderSFTTrainer"]("llama", packing, train_dataset=names["loader"])
+    for name, value in ("packing", True), ("completion_only_loss", False):
+        config = trl.SFTConfig("out", **{name: value}, **QUIET)
+        with pytest.raises(ValueError, match=f"{name} does not apply"):
+            names["LoaderSFTTrainer"]("llama", config, train_dataset=names["loader"])
 
     names, _ = run("DPO with TRL", "llama")
     pairs = datasets.Dataset.from_list(lines("pairs.jsonl"))

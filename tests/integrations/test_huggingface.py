@@ -236,16 +236,19 @@ def test_resuming_with_another_accumulation(before, after, endless, tmp_path):
     assert run(after, str(tmp_path / f"checkpoint-{resumed.state.max_steps}")).model.rows == []
 
 
-def test_strict_reaches_the_loader(tmp_path, monkeypatch):
-    def load(self, state, **how):
-        asked.append(how)
-        strictly(self, state)
+@pytest.mark.parametrize("size", [2, 8])
+def test_resuming_with_another_batch_size(size, tmp_path):
+    def trainer(size):
+        batches = loader(numbered(48).shuffle().batch(size))
+        return jobs.trainer_for(Tally(), tmp_path, batches, num_train_epochs=2, save_steps=2)
 
-    asked, strictly = [], fl.Loader.load_state_dict
-    monkeypatch.setattr(fl.Loader, "load_state_dict", load)
-    trainer = jobs.trainer_for(Tally(), tmp_path, loader(numbered(4).batch(1)), max_steps=1)
-    trainer.train(), trainer.train(True), trainer.train(True, strict=False)
-    assert asked == [{}, {"strict": False}]
+    (first := trainer(4)).train()
+    with pytest.raises(ValueError, match="strict=False"):
+        trainer(size).train(str(tmp_path / "checkpoint-2"))
+    (second := trainer(size)).train(str(tmp_path / "checkpoint-2"), strict=False)
+    rows = first.model.rows[:8] + second.model.rows
+    assert sorted(rows[:48]) == sorted(rows[48:]) == list(range(48))
+    assert second.state.global_step == second.state.max_steps == 2 + 88 // size
 
 
 def preempted(folder):

@@ -6,7 +6,7 @@ from feedline.huggingface.arguments import changed, refuse_any
 from feedline.versions import require
 
 _PACK = "call pack and for_causal_lm on the dataset"
-_LABELS = "let tokenize label the answers, as it does for chats and for a prompt and a completion"
+_LABELS = "let the dataset's labels decide: tokenize labels answers, and without labels all counts"
 _REMEDIES = {
     "packing": _PACK,
     "eval_packing": _PACK,
@@ -35,7 +35,7 @@ def placeholder(given: dict[str, Any]) -> Any:
 
     require("trl")
     names = {name for name, value in given.items() if value is not None}
-    if args := given.get("args"):  # With None or False, an argument asks for nothing.
-        names |= {name for name in changed(args) if getattr(args, name)}
+    if args := given.get("args"):  # With None, an argument asks for nothing.
+        names |= {name for name in changed(args) if getattr(args, name) is not None}
     refuse_any(names, _REMEDIES)
     return datasets.Dataset.from_dict({"input_ids": [[0, 0]], "labels": [[0, 0]]})

@@ -41,11 +41,12 @@ class Trainer(transformers.Trainer):
     _packs: Packs | None = None
     _checkpoint: Path | None = None  # that the loader resumes from
     _strict = True
+    _placeholder: Any = None  # what SFTTrainer's constructor gets in a loader's place
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         given = dict(zip(_FIRST_PARAMETERS, args)) | kwargs
         if sft.is_sft(self) and isinstance(loader := given.get("train_dataset"), Loader):
-            given["train_dataset"] = sft.placeholder(given)
+            given["train_dataset"] = self._placeholder = sft.placeholder(given)
             first = [given.pop(name, None) for name in _FIRST_PARAMETERS]
             super().__init__(*first, *args[len(first) :], **given)
             self.train_dataset, collator = loader, first[2]
@@ -70,7 +71,7 @@ class Trainer(transformers.Trainer):
 
     def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         _refuse_dataset(dataset)
-        if isinstance(dataset, Loader):
+        if isinstance(dataset, Loader) or dataset is self._placeholder:
             return dataset
         return super()._prepare_dataset(dataset, *args, **kwargs)
 
