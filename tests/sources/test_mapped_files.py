@@ -77,3 +77,19 @@ def test_headers_are_parsed_by_one_thread_at_a_time(folder, monkeypatch):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(fl.read_npy, sorted(folder.glob("00*.npy"))))
     assert company == [1] * 10
+
+
+@pytest.mark.parametrize("shorter", [True, False])
+@pytest.mark.parametrize("name", ["a.npy", "a.bin", "a.idx"])
+def test_a_file_that_is_rewritten_during_a_pass_is_an_error(tmp_path, name, shorter):
+    ones, path = np.ones((4000, 64), np.int32), tmp_path / name
+    np.save(tmp_path / "a.npy", ones)
+    fl.from_tensor_slices({"input_ids": ones}).write_tokens(tmp_path / "a")
+    source = fl.read_npy(path) if name == "a.npy" else fl.read_tokens(tmp_path / "a.bin")
+    with fl.options(threads=1, block_rows=8), pytest.raises(fl.DataError, match="changed") as error:
+        for step, batch in enumerate(source.batch(8)):
+            assert ((batch if name == "a.npy" else batch["input_ids"]) == 1).all()
+            if step == 2:  # What is being read ahead lies well within the part that is kept.
+                with open(path, "r+b") as file:
+                    file.truncate(path.stat().st_size * 7 // 8) if shorter else file.write(b"new")
+    assert name in str(error.value)

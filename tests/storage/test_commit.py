@@ -97,3 +97,10 @@ def test_mounts_that_cannot_reopen_a_file(tmp_path, monkeypatch, descriptors, ca
         with fl.options(block_rows=3):
             paths = getattr(ROWS, f"write_{kind}")(tmp_path / "t", 4)
         assert elements(getattr(fl, f"read_{kind}")(paths, cycle_length=4)) == elements(ROWS)
+
+
+def test_writing_tokens_removes_the_drafts_of_a_killed_write(tmp_path):
+    for name in "train.bin", "train.idx", "other.bin":
+        (tmp_path / f".{name}.0123456789ab.new").write_bytes(b"left")
+    fl.from_tensor_slices({"input_ids": [[1, 2]]}).write_tokens(tmp_path / "train")
+    assert [path.name for path in tmp_path.glob(".*")] == [".other.bin.0123456789ab.new"]

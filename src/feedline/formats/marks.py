@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from feedline.data.columns import Index
+from feedline.storage.restart_points import RestartPoint, is_large
 from feedline.storage.store import File
 
 
@@ -18,6 +19,7 @@ class Marks:
     def __init__(self) -> None:
         self.rows = 0
         self.offsets: list[int] = []
+        self.restart_points: list[RestartPoint] = []  # of a compressed file that is being written
 
     def wanted(self, count: int) -> range:
         """Which of the next `count` records `add` will keep."""
@@ -30,8 +32,12 @@ class Marks:
         self.rows += len(offsets)
 
     def entry(self, file: File, framing: str, seekable: bool) -> dict[str, Any]:
-        marks = self.offsets if seekable else None
-        return signature_of(file, framing) | {"rows": self.rows, "offsets": marks}
+        """The "offsets" cut a file into partitions. A large compressed file stays one partition,
+        and its marks are "shortcuts", which only say where reading a row can begin."""
+        entry = {"rows": self.rows, "offsets": self.offsets if seekable else None}
+        if not seekable and is_large(file):
+            entry["shortcuts"] = self.offsets
+        return signature_of(file, framing) | entry
 
 
 def signature_of(file: File, framing: str) -> dict[str, Any]:

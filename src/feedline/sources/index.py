@@ -29,6 +29,7 @@ from feedline.storage.commit import write_atomically
 from feedline.storage.content import needs_no_decoding
 from feedline.storage.listing import index_location
 from feedline.storage.locations import split_location
+from feedline.storage.restart_points import is_large
 from feedline.storage.side_file import SideFile
 from feedline.storage.store import File, Store
 
@@ -37,15 +38,19 @@ Entry = dict[str, Any]
 
 
 class FileMarks(NamedTuple):
-    """The places at which reading a file can begin. A compressed file has only its start."""
+    """The places at which reading a file can begin. A compressed file's only mark is its start."""
 
     rows: Index  # the row at each mark, and then the number of rows
     offsets: Sequence[int] | None
     lines: Sequence[int] | None = None
+    shortcuts: FileMarks | None = None  # in a large compressed file; they cut no partitions
 
     @classmethod
     def of(cls, entry: Entry) -> FileMarks:
         count, offsets = entry["rows"], entry["offsets"]
+        if offsets is None and entry.get("shortcuts"):
+            shortcuts = cls.of(entry | {"offsets": entry["shortcuts"]})
+            return cls(np.array([0, count]), None, None, shortcuts)
         stride = max(count, 1) if offsets is None else stride_for(count)
         return cls(np.append(np.arange(0, count, stride), count), offsets, entry.get("lines"))
 
@@ -56,7 +61,7 @@ class FileMarks(NamedTuple):
     def start_for(self, row: int) -> Position | None:
         """The last mark at or before a row."""
         if not self.offsets:
-            return None
+            return self.shortcuts.start_for(row) if self.shortcuts else None
         mark = min(int(self.rows.searchsorted(row, "right")), len(self.offsets)) - 1
         return Position(self.offsets[mark], self.rows.item(mark), self.lines and self.lines[mark])  # type: ignore[arg-type]
 
@@ -193,7 +198,7 @@ def _build(format: Scanned, framing: str, recover: bool, file: File) -> Entry:
     offsets, lines, options = Marks(), Marks(), replace(current_options(), block_rows=None)
     layout = format.layout(file, options)
     seekable = not layout.compression and needs_no_decoding(format.encoding)
-    numbered = seekable and layout.start.line is not None
+    numbered = (seekable or is_large(file)) and layout.start.line is not None
     for chunk in format.chunks(file, options, recover):
         if chunk.damaged and not recover:
             raise format.errors(chunk, chunk.damaged)[0]

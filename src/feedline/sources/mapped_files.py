@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import methodcaller
@@ -54,6 +55,22 @@ class MappedRows(Fetchable):
                 number = files.item(places[0])
                 yield number, places, rows[places] - self._bounds[number]
 
+    def files_of(self, number: int) -> Sequence[File]:
+        """All that is mapped to read the rows of one file."""
+        return [self._files[number]]
+
+    @contextmanager
+    def reading(self, numbers: Block) -> Iterator[None]:
+        """A map shows what its file holds now. Touching it beyond a new end would kill the process,
+        so the files are checked first. They are checked again for a change during the read."""
+        touched = np.unique(self._bounds.searchsorted(numbers.data.values, "right") - 1).tolist()
+        files = [f for number in touched for f in self.files_of(number) if f.store.is_local]
+        _check_unchanged(files)
+        try:
+            yield
+        finally:
+            _check_unchanged(files)
+
     def rows_at(self, run: Run, rows: Index) -> Block:
         origins, keys = np.empty_like(rows), np.empty(len(rows), np.uint64) if run.keyed else None
         for number, places, own in self.by_file(rows):
@@ -70,8 +87,18 @@ class MappedRows(Fetchable):
         return describe_files(self._files)
 
 
+def _check_unchanged(files: Sequence[File]) -> None:
+    for file in files:
+        try:
+            status = os.stat(file.anchor)
+        except FileNotFoundError:
+            raise file.changed() from None
+        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.stamp):
+            raise file.changed()
+
+
 class _Maps:
-    """What a run has mapped, for all its streams. Each pass maps anew, and so notices a change."""
+    """What a run has mapped, for all its streams."""
 
     def __init__(self) -> None:
         self.open = lru_cache(_MOST_MAPPED)(methodcaller("open"))

@@ -139,6 +139,13 @@ class Commit:
         commit._leftovers = [folder + m[0] for m in hidden if ours(m["name"]) or m["name"] == index]
         return commit
 
+    def clear_leftovers(self) -> Self:
+        """Makes a commit that ends well remove what killed writes to its locations left."""
+        folder = split_location(self.locations[0])[0]
+        hidden = filter(None, map(_HIDDEN.fullmatch, self.store.names(folder)))
+        self._leftovers = [folder + m[0] for m in hidden if folder + m["name"] in self.locations]
+        return self
+
     def __enter__(self) -> Self:
         return self
 

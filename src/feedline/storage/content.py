@@ -11,6 +11,7 @@ from feedline.storage.decompression import (
     DECOMPRESSED_STEP,
     BrokenStream,
     decompressed,
+    decompressed_near,
 )
 from feedline.storage.signatures import HEAD, compression_in
 from feedline.storage.store import File
@@ -49,8 +50,8 @@ def needs_no_decoding(encoding: str | None) -> bool:
 
 
 class Content:
-    """A file's content from `start` on. Only plain UTF-8 can be entered midway, and ends at `stop`;
-    the rest is read from its beginning."""
+    """A file's content from `start` on. Only plain UTF-8 ends at `stop`. A compressed file is
+    read from a restart point, and another encoding from its beginning."""
 
     def __init__(
         self,
@@ -67,9 +68,12 @@ class Content:
         self._stop = file.size if stop is None else min(stop, file.size)
         self._pieces: Iterator[Any] | None = None
         if compression or not needs_no_decoding(encoding):
-            if compression:
-                size = min(step, DECOMPRESSED_STEP) if glance else DECOMPRESSED_STEP
-                pieces = decompressed(file, compression, size)
+            if compression and glance:
+                pieces = decompressed(file, compression, min(step, DECOMPRESSED_STEP))
+            elif compression:
+                wanted = start if needs_no_decoding(encoding) else 0
+                entered, pieces = decompressed_near(file, compression, wanted)
+                start -= entered
             else:
                 pieces = file.read(step=COMPRESSED_STEP)
             if encoding and not needs_no_decoding(encoding):

@@ -11,11 +11,15 @@ from isal import igzip_lib, isal_zlib
 
 from feedline.config import MIB, current_options
 from feedline.errors import excerpt
+from feedline.storage.gzip_members import WINDOW, EnteredMember, header_is_whole, probe
+from feedline.storage.restart_points import RestartPoint, RestartPoints, is_large
 from feedline.storage.signatures import WrongKind
 from feedline.storage.store import File
 
 # Fixed, so that the same bytes come out of a damaged file whatever the options are.
 COMPRESSED_STEP, DECOMPRESSED_STEP = 128 << 10, 1 << 20
+_LONGEST_HEADER = MIB
+_MOST_PROBES = 16  # for one restart point, since a file may hold no block that a probe can find
 
 _ISAL = {
     "gzip": igzip_lib.DECOMP_GZIP,
@@ -47,19 +51,61 @@ def decompressed(file: File, compression: str, step: int) -> Iterator[bytes]:
     return _members(file.read(step=COMPRESSED_STEP), compression, step)
 
 
-def _members(pieces: Iterable[bytes], compression: str, step: int) -> Iterator[bytes]:
-    """Joins any number of members, and checks each one's trailer. Zeros may follow a member."""
+def decompressed_near(file: File, compression: str, offset: int) -> tuple[int, Iterator[bytes]]:
+    """The content from a restart point at or before `offset`, and that point's own offset."""
+    if compression not in ("gzip", "zstd") or not is_large(file):
+        return 0, decompressed(file, compression, DECOMPRESSED_STEP)
+    points = RestartPoints(file)
+    point = points.before(offset) if offset else RestartPoint()
+    # The pieces end where those of a read from the start do.
+    start = point.bit // 8
+    rest = start + -start % COMPRESSED_STEP
+    pieces = chain(file.read(start, rest), file.read(rest, step=COMPRESSED_STEP))
+    return point.offset, _members(pieces, compression, DECOMPRESSED_STEP, point, points)
+
+
+def _members(
+    pieces: Iterable[bytes],
+    compression: str,
+    step: int,
+    start: RestartPoint | None = None,
+    points: RestartPoints | None = None,
+) -> Iterator[bytes]:
+    """Joins any number of members, and checks each one's trailer. Zeros may follow a member.
+
+    `pieces` begin at `start`. The first restart point in each later section is added to `points`.
+    """
     # zstd and xz keep a window of past output, as large as the file's writer chose.
     window = max(128 * MIB, current_options().memory_limit // 2)
-    (new_member, failure), member = _decompressor(compression, window), None
-    padding = b""
+    new_member, failure = _decompressor(compression, window)
+    start, pieces = start or RestartPoint(), iter(pieces)
+    member: Any = EnteredMember(start) if start.window else None
+    end, offset = start.bit // 8, start.offset  # of the bytes that were read, and of the output
+    done = points.section(end) if points else 0  # the last section that needs no point
+    padding, recent, probes = b"\0" if member else b"", b"", 0
     for data in pieces:
+        end += len(data)
         while data or (member and not member.needs_input):
             if not member and not (data := data.lstrip(padding)):
                 break
-            member, padding = member or new_member(), b"\0"
+            at, found = end - len(data), None
+            due = points is not None and points.section(at) > done
+            if not member:
+                while compression == "gzip" and not header_is_whole(data):
+                    if len(data) > _LONGEST_HEADER or not (more := next(pieces, b"")):
+                        break
+                    data, end = data + more, end + len(more)
+                member, padding, recent = new_member(), b"\0", b""
+                found = RestartPoint(8 * at, offset) if due else None
             try:
-                yield member.decompress(data, step)
+                ready = compression == "gzip" and len(recent) == WINDOW and member.needs_input
+                if due and ready:
+                    piece, data, found = probe(member, data, at, offset, recent)
+                    # A probe that ends early is tried again once the member has output more.
+                    probes, recent = probes + 1, b""
+                else:
+                    piece, data = member.decompress(data, step), b""
+                    recent = (recent + piece[-WINDOW:])[-WINDOW:] if due else b""
             except failure as error:
                 if "memory" not in str(error).lower():
                     reason = f"the {compression} data is damaged ({error}); restore the file"
@@ -69,7 +115,13 @@ def _members(pieces: Iterable[bytes], compression: str, step: int) -> Iterator[b
                     "the file is sound, allow twice its need with fl.options(memory_limit=...)"
                 )
                 raise BrokenStream(reason, skippable=False) from None
-            data, member = (member.unused_data, None) if member.eof else (b"", member)
+            if points and (found or probes == _MOST_PROBES):
+                done, probes = points.section(at), 0
+                points.add([found] if found else [])
+            offset += len(piece)
+            yield piece
+            if member.eof:
+                data, member = member.unused_data + data, None
     if member:
         raise BrokenStream(f"the {compression} data is cut short; copy or write the file again")
 

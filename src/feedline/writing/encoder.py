@@ -139,3 +139,5 @@ class RecordSink(Sink):
     def finish(self) -> None:
         self._begin()
         self._output.finish()
+        if isinstance(self._output, Compressing):
+            self.marks.restart_points = self._output.restart_points

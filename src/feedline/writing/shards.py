@@ -23,6 +23,7 @@ from feedline.storage.commit import Commit
 from feedline.storage.listing import Path, index_location
 from feedline.storage.locations import split_location, store_for
 from feedline.storage.names import COMPRESSIONS
+from feedline.storage.restart_points import RestartPoints
 from feedline.storage.store import StorageOptions
 from feedline.writing.claims import claiming
 from feedline.writing.encoder import Columns, Encoder, Sink, WriteMemory
@@ -102,13 +103,12 @@ class Writer:
 
     def index(self, commit: Commit, marks: Sequence[Marks | None]) -> None:
         with suppress(OSError):  # The data is complete, and readers can build an index themselves.
-            entries = {
-                split_location(location)[1]: own.entry(
-                    file, self.encoder.framing, not self.compression
-                )
-                for location, own in zip(commit.locations, marks)
-                if own and (file := commit.store.find(location))
-            }
+            entries = {}
+            for location, own in zip(commit.locations, marks):
+                if own and (file := commit.store.find(location)):
+                    entry = own.entry(file, self.encoder.framing, not self.compression)
+                    entries[split_location(location)[1]] = entry
+                    RestartPoints(file).add(own.restart_points)
             if entries:
                 save_index(commit.store, index_location(commit.locations[0]), entries)
 

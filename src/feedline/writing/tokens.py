@@ -76,7 +76,7 @@ class TokenWriter:
             raise FileExistsError(
                 f"{store.display(old[0])} exists; pass overwrite=True to replace it"
             )
-        with Commit(store, locations, old) as commit, ExitStack() as cleanup:
+        with Commit(store, locations, old).clear_leftovers() as commit, ExitStack() as cleanup:
             outputs = []
             for draft in commit.drafts:
                 outputs.append(store.create(draft))
