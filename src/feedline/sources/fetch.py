@@ -6,6 +6,7 @@ due.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -31,6 +32,10 @@ class Fetchable(RandomAccessSource):
     def fetch(self, run: Run, numbers: Block) -> Converted:
         """The block with rows in place of their numbers. Many threads call this at once."""
         raise NotImplementedError
+
+    def reading(self, numbers: Block) -> AbstractContextManager[None]:
+        """Surrounds each `fetch`, and raises if these rows' files are no longer as listed."""
+        return nullcontext()
 
     def fetched_row_bytes(self) -> float | None:
         """The mean size of a fetched row; None if only fetching tells."""
@@ -75,7 +80,8 @@ class Fetch(ParallelStep):
         return replace(self, source=source)
 
     def convert(self, run: Run, rows: Block) -> Converted:
-        return self.source.fetch(run, rows)
+        with self.source.reading(rows):
+            return self.source.fetch(run, rows)
 
     def results(self, run: Run, feed: Feed) -> Iterable[Converted]:
         fetch, in_memory = partial(self.convert, run), self.source.in_memory

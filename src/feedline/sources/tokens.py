@@ -41,6 +41,10 @@ class ReadTokens(MappedRows):
             (f.data, f.tokens // self.window if self.window else f.documents) for f in self.files
         ]
 
+    def files_of(self, number: int) -> Sequence[File]:
+        file = self.files[number]
+        return [file.data, file.index] if file.index else [file.data]
+
     def data_summary(self) -> dict[str, Json]:
         types = sorted({file.dtype.name for file in self.files})
         return super().data_summary() | {"dtype": types, "rows": self.length}
