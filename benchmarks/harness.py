@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -21,7 +23,7 @@ from benchmarks.offline import OFFLINE
 
 ROUNDS = 5
 # The reading workloads with batches of 1,024 and up.
-SERIAL_SHARE = {"csv-1024", "parquet", "click-log", "read-1024", "read-gzip-1024", "read-wide"}
+SERIAL_SHARE = {"csv", "parquet", "click-log", "tfrecord", "tfrecord-gzip", "tfrecord-wide"}
 _SAMPLING = 500  # times a second
 
 
@@ -82,23 +84,53 @@ def _peak_mb() -> float:
     return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
+class ContenderFailed(Exception):
+    """A contender raised, died, hung or gave the wrong rows."""
+
+
 def _serve(contender: Contender, folder: Path, pipe: Connection) -> None:
-    run = contender(folder)
-    while (check := pipe.recv()) is not None:
-        began, cpu, own_cpu = time.perf_counter(), time.process_time(), time.thread_time()
-        outcome = run(check)
-        outcome.seconds = outcome.seconds or time.perf_counter() - began
-        outcome.cpu = time.process_time() - cpu, time.thread_time() - own_cpu
-        pipe.send((outcome, _peak_mb()))
+    try:
+        run = contender(folder)
+        while (check := pipe.recv()) is not None:
+            began, cpu, own_cpu = time.perf_counter(), time.process_time(), time.thread_time()
+            outcome = run(check)
+            outcome.seconds = outcome.seconds or time.perf_counter() - began
+            outcome.cpu = time.process_time() - cpu, time.thread_time() - own_cpu
+            pipe.send((outcome, _peak_mb()))
+    except Exception:
+        pipe.send(traceback.format_exc())
 
 
-def _serial_share(process: Any, pipe: Connection) -> float | None:
+def _answer(name: str, pipe: Connection, timeout: float) -> tuple[Round, float]:
+    """A contender's next round, and its peak memory so far."""
+    if not pipe.poll(timeout):
+        raise ContenderFailed(f"{name} gave no answer in {timeout:g} s")
+    try:
+        answer = pipe.recv()
+    except (EOFError, ConnectionError):
+        raise ContenderFailed(f"the process of {name} died") from None
+    if isinstance(answer, str):
+        raise ContenderFailed(f"{name} raised:\n{answer}")
+    return answer
+
+
+def _stop(running: list[tuple[Any, Connection]]) -> None:
+    for _, pipe in running:
+        with suppress(OSError):
+            pipe.send(None)
+    for process, _ in running:
+        process.join(5)
+        process.kill()
+
+
+def _serial_share(process: Any, pipe: Connection, timeout: float) -> float | None:
     """The share of the CPU time that more cores cannot divide, or None if py-spy cannot attach.
 
     That is all of the consumer's thread, and the time for which other threads hold the GIL.
     """
+    if not (spy := Path(sys.executable).with_name("py-spy")).exists():
+        return None
     with tempfile.TemporaryDirectory() as folder:
-        spy = Path(sys.executable).with_name("py-spy")
         flags = f"record --gil --threads --nonblocking --format raw --rate {_SAMPLING} --output"
         command = [
             spy,
@@ -112,12 +144,14 @@ def _serial_share(process: Any, pipe: Connection) -> float | None:
         ) as sampler:
             sampler.stdout.readline()
             total = consumer = 0.0
-            while total < 3:
-                pipe.send(False)
-                cpu, own_cpu = pipe.recv()[0].cpu
-                total, consumer = total + cpu, consumer + own_cpu
-            sampler.send_signal(signal.SIGINT)
-            sampler.communicate()
+            try:
+                while total < 3:
+                    pipe.send(False)
+                    cpu, own_cpu = _answer("Feedline", pipe, timeout)[0].cpu
+                    total, consumer = total + cpu, consumer + own_cpu
+            finally:
+                sampler.send_signal(signal.SIGINT)
+                sampler.communicate()
         if not samples.exists():
             return None
         stacks = [line.rpartition(" ") for line in samples.read_text().splitlines()]
@@ -125,7 +159,8 @@ def _serial_share(process: Any, pipe: Connection) -> float | None:
     return (consumer + held / _SAMPLING) / total
 
 
-def measure(workload: Workload, folder: Path, rounds: int) -> dict[str, Result]:
+def measure(workload: Workload, folder: Path, rounds: int, timeout: float) -> dict[str, Result]:
+    """With no rounds, it only checks the contenders' rows, and gives no results."""
     os.environ |= OFFLINE
     expected = workload.prepare(folder)
     context, running, results = multiprocessing.get_context("spawn"), {}, {}
@@ -138,22 +173,20 @@ def measure(workload: Workload, folder: Path, rounds: int) -> dict[str, Result]:
             running[name] = process, pipe
             pipe.send(True)
         for name, (_, pipe) in running.items():  # They set up side by side, since that is untimed.
-            checksum = pipe.recv()[0].checksum
+            checksum = _answer(name, pipe, timeout)[0].checksum
             if expected is not None and not math.isclose(checksum, expected, rel_tol=1e-9):
-                raise AssertionError(f"{workload.name}: {name} gave {checksum}, not {expected}")
+                raise ContenderFailed(f"{name} gave the checksum {checksum}, not {expected}")
+        if not rounds:
+            return {}
         for _ in range(workload.rounds or rounds):
             for name, (_, pipe) in running.items():
                 pipe.send(False)
-                outcome, peak = pipe.recv()
+                outcome, peak = _answer(name, pipe, timeout)
                 rates = results[name].rates if name in results else []
                 rate = outcome.rows / outcome.seconds
                 results[name] = Result([*rates, rate], peak, outcome.notes)
         if workload.name in SERIAL_SHARE:
-            results["Feedline"].serial_share = _serial_share(*running["Feedline"])
+            results["Feedline"].serial_share = _serial_share(*running["Feedline"], timeout)
     finally:
-        for process, pipe in running.values():
-            if process.is_alive():
-                pipe.send(None)
-                process.join(30)
-                process.kill()
+        _stop(list(running.values()))
     return results

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import feedline as fl
-from benchmarks.harness import Workload, consume
+from benchmarks.harness import Contender, Workload, consume
 from benchmarks.workloads.csv import memory
 
 FILES, BUFFER, BATCH, BUCKETS = 10, 30_000, 4096, 1_000_003
@@ -86,15 +86,34 @@ def prepare(log: Log, folder: Path) -> float:
     return float(total)
 
 
-def feedline(log: Log, folder: Path) -> Any:
+def read(log: Log, folder: Path) -> fl.Dataset:
+    dtype = dict.fromkeys(log.dense, "float32") | dict.fromkeys(log.sparse, str)
+    return fl.read_csv(log.files(folder), names=log.names, dtype=dtype, defaults=0)
+
+
+def by_column(log: Log, folder: Path) -> Any:
+    """What most people write first: a function that hashes each column, and stacks the results."""
+
+    def features(batch: dict[str, Any]) -> dict[str, Any]:
+        x = np.stack([batch[name] for name in log.dense], axis=1)
+        ids = np.stack(
+            [fl.strings.hash_bucket(batch[name], BUCKETS) for name in log.sparse], axis=1
+        )
+        return {"x": np.log1p(x), "ids": ids, "label": batch["label"]}
+
+    def batches() -> fl.Dataset:
+        return read(log, folder).map_batches(features).shuffle(BUFFER).batch(BATCH)
+
+    return lambda check: consume(batches(), check, "label", checksum)
+
+
+def with_select(log: Log, folder: Path) -> Any:
     def features(batch: dict[str, Any]) -> dict[str, Any]:
         ids = fl.strings.hash_bucket(batch["ids"], BUCKETS)
         return {"x": np.log1p(batch["x"]), "ids": ids, "label": batch["label"]}
 
     def batches() -> fl.Dataset:
-        dtype = dict.fromkeys(log.dense, "float32") | dict.fromkeys(log.sparse, str)
-        rows = fl.read_csv(log.files(folder), names=log.names, dtype=dtype, defaults=0)
-        rows = rows.select("label", x=log.dense, ids=log.sparse)
+        rows = read(log, folder).select("label", x=log.dense, ids=log.sparse)
         return rows.map_batches(features, fl.AUTOTUNE).shuffle(BUFFER).batch(BATCH)
 
     return lambda check: consume(batches(), check, "label", checksum)
@@ -122,13 +141,12 @@ def polars(log: Log, folder: Path) -> Any:
     return lambda check: consume(batches(), check, "label", checksum)
 
 
+def beside_polars(log: Log, others: dict[str, Contender]) -> Workload:
+    contenders = {"Feedline": partial(by_column, log), "Polars": partial(polars, log), **others}
+    return Workload(log.name, partial(prepare, log), contenders, {"Polars": 1.4}, checks=memory)
+
+
 WORKLOADS = [
-    Workload(
-        log.name,
-        partial(prepare, log),
-        {"Feedline": partial(feedline, log), "Polars": partial(polars, log)},
-        {"Polars": 1},
-        checks=memory,
-    )
-    for log in (CRITEO, NAMED)
+    beside_polars(CRITEO, {"Feedline, with `select`": partial(with_select, CRITEO)}),
+    beside_polars(NAMED, {}),
 ]

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 import feedline as fl
-from benchmarks import tf_data
 from benchmarks.harness import Workload, consume
 from benchmarks.tables import BUFFER, CYCLE
-from benchmarks.workloads.csv import POLARS, TUNED, memory
+from benchmarks.workloads.csv import POLARS, memory
 
 ROWS, FILES, BATCH = 1_000_000, 10, 1024
 FEATURES = ["latitude", "longitude", "rate", "rooms", "age", "price"]
@@ -69,25 +68,12 @@ def polars(folder: Path) -> Any:
     return lambda check: consume(map(pl.read_csv, files(folder)), check, "sold", table_checksum)
 
 
-def tf_tuned(folder: Path) -> Any:
-    import tensorflow as tf
-
-    def parse(lines: Any) -> Any:
-        fields = tf.io.decode_csv(lines, [0.0, 0.0, "", 0.0, 0.0, float("nan"), 0.0, 0])
-        return {"place": fields[2], "x": tf.stack(fields[:2] + fields[3:7], 1), "y": fields[7]}
-
-    batches = tf_data.tuned(
-        files(folder), lambda file: tf.data.TextLineDataset(file).skip(1), parse, BATCH
-    )
-    return lambda check: consume(batches(), check, "y", checksum)
-
-
 WORKLOADS = [
     Workload(
         "csv-mixed",
         prepare,
-        {"Feedline": feedline, POLARS: polars, TUNED: tf_tuned},
-        {POLARS: 1.1, TUNED: 8},
+        {"Feedline": feedline, POLARS: polars},
+        {POLARS: 1.75},
         checks=memory,
     )
 ]

@@ -1,7 +1,6 @@
 """Shuffled batches from arrays, beside NumPy's indexing by a permutation."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,8 @@ import feedline as fl
 from benchmarks.harness import Round, Workload, consume
 
 Arrays = tuple[np.ndarray, np.ndarray]
-PASSES = 40  # One pass is too short to time.
+BATCH = 128
+PASSES = 25  # One pass is too short to time.
 NUMPY = "NumPy"
 
 
@@ -20,18 +20,13 @@ def digits() -> Arrays:
     return random.integers(0, 256, (60_000, 28, 28), np.uint8), random.integers(0, 10, 60_000)
 
 
-def features() -> Arrays:
-    random = np.random.default_rng(1)
-    return random.random((200_000, 54), np.float32), random.integers(0, 7, 200_000, np.int32)
-
-
 def checksum(batch: Arrays) -> float:
     x, y = batch
     return float(x.reshape(len(x), -1).sum(1, np.float64) @ (y + 1))
 
 
-def prepare(make: Callable[[], Arrays], _: Path) -> float:
-    return checksum(make())
+def prepare(_: Path) -> float:
+    return checksum(digits())
 
 
 def _rounds(epoch: Callable[[], Iterator[Any]]) -> Callable[[bool], Round]:
@@ -42,28 +37,20 @@ def _rounds(epoch: Callable[[], Iterator[Any]]) -> Callable[[bool], Round]:
     return run
 
 
-def feedline(make: Callable[[], Arrays], size: int, _: Path) -> Any:
-    return _rounds(fl.from_tensor_slices(make()).shuffle().batch(size).iterator)
+def feedline(_: Path) -> Any:
+    return _rounds(fl.from_tensor_slices(digits()).shuffle().batch(BATCH).iterator)
 
 
-def numpy(make: Callable[[], Arrays], size: int, _: Path) -> Any:
-    (x, y), random = make(), np.random.default_rng(0)
+def numpy(_: Path) -> Any:
+    (x, y), random = digits(), np.random.default_rng(0)
 
     def epoch() -> Iterator[Arrays]:
         order = random.permutation(len(x))
-        for start in range(0, len(x), size):
-            rows = order[start : start + size]
+        for start in range(0, len(x), BATCH):
+            rows = order[start : start + BATCH]
             yield x[rows], y[rows]
 
     return _rounds(epoch)
 
 
-WORKLOADS = [
-    Workload(
-        name,
-        partial(prepare, make),
-        {"Feedline": partial(feedline, make, size), NUMPY: partial(numpy, make, size)},
-        {NUMPY: 1},
-    )
-    for name, make, size in [("in-memory", digits, 128), ("in-memory-table", features, 512)]
-]
+WORKLOADS = [Workload("in-memory", prepare, {"Feedline": feedline, NUMPY: numpy}, {NUMPY: 1.45})]

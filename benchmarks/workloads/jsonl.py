@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 import feedline as fl
-from benchmarks.harness import Result, Round, Workload
+from benchmarks.harness import Round, Workload
+from benchmarks.workloads.csv import memory
 
 ROWS, BATCH = 50_000, 256
-PASSES = 4  # One pass is too short to time.
+PASSES = 3  # One pass is too short to time.
 POLARS = "Polars"
 
 
@@ -112,16 +113,12 @@ def polars(lines: Callable[[], Iterator[str]], folder: Path) -> Any:
     return _rounds(batches, lambda batch: _sum(batch["id"], batch.get("text") or batch["content"]))
 
 
-def memory(results: dict[str, Result]) -> dict[str, bool]:
-    return {"peak memory under 400 MB": results["Feedline"].peak_mb < 400}
-
-
 WORKLOADS = [
     Workload(
         name,
         partial(prepare, lines),
         {"Feedline": partial(feedline, lines), POLARS: partial(polars, lines)},
-        {POLARS: 1.3},
+        {POLARS: 1.8},
         checks=memory,
     )
     for name, lines in [("jsonl", documents), ("jsonl-chats", chats)]

@@ -23,9 +23,9 @@ from benchmarks.tables import (
     record_files,
 )
 from benchmarks.workloads.csv import rows
-from benchmarks.workloads.order import COPIES, prepare_checkpoint, prepare_many
 
 BATCH = 1024
+COPIES = 20  # The 20 files, 20 times over, are 40M rows.
 SOURCES = {
     "csv": lambda folder: rows(csv_files(folder)),
     "tfrecord": lambda folder: fl.read_tfrecord(
@@ -48,6 +48,10 @@ def reading(kind: str, loaded: bool, folder: Path) -> Any:
         )
 
     return run
+
+
+def prepare_unchecked(folder: Path) -> None:
+    prepare_csv(folder)
 
 
 def one_step(last: bool, folder: Path) -> Any:
@@ -82,6 +86,11 @@ def restoring(step: int, _: Path) -> Any:
         return Round(10)
 
     return run
+
+
+def prepare_many(folder: Path) -> None:
+    if not (folder / "many").exists():
+        fl.range(20_000_000).write_tfrecord(folder / "many" / "n", 10_000, names="n")
 
 
 def many_ranks(folder: Path) -> Any:
@@ -119,7 +128,7 @@ WORKLOADS = [
     ),
     Workload(
         "loader-seek",
-        prepare_checkpoint,
+        prepare_unchecked,
         {"Feedline": partial(one_step, True), "the first step": partial(one_step, False)},
         {"the first step": 0.5},
         "starts",

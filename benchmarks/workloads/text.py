@@ -1,6 +1,5 @@
 """Lines of text to padded batches of word ids."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +8,13 @@ import numpy as np
 import feedline as fl
 from benchmarks.harness import Workload, consume
 
-SENTENCES, PER_ROW_SENTENCES, WORDS = 500_000, 50_000, 50_000
+SENTENCES, WORDS, BATCH = 500_000, 50_000, 256
 UNKNOWN = 1  # Id 0 is padding.
 WINDOW = 4096  # lines that tuned tf.data handles at once
 
 
-def corpus(folder: Path, sentences: int) -> str:
-    return str(folder / "text" / f"sentences-{sentences}.txt")
+def corpus(folder: Path) -> str:
+    return str(folder / "text" / f"sentences-{SENTENCES}.txt")
 
 
 def vocabulary_file(folder: Path) -> str:
@@ -28,20 +27,20 @@ def checksum(batch: dict[str, Any]) -> float:
     return float((ids @ np.arange(1, ids.shape[1] + 1)).sum())
 
 
-def prepare(sentences: int, folder: Path) -> float:
+def prepare(folder: Path) -> float:
     """Sentences of 5 to 40 words of 2 to 10 letters, by Zipf's law, with 3% unknown words."""
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (4 * WORDS, 10), np.uint8)
     spellings = (row[: rng.integers(2, 11)].tobytes().decode() for row in letters)
     words = np.array(["[PAD]", "[UNK]", *dict.fromkeys(spellings)], object)
 
-    lengths = rng.integers(5, 41, sentences)
+    lengths = rng.integers(5, 41, SENTENCES)
     weights = 1 / np.arange(1, WORDS - 1)
     drawn = 2 + rng.choice(WORDS - 2, lengths.sum(), p=weights / weights.sum())
     unknown = rng.random(len(drawn)) < 0.03
     drawn[unknown] = rng.integers(WORDS, len(words), unknown.sum())
 
-    path, ends = Path(corpus(folder, sentences)), lengths.cumsum()
+    path, ends = Path(corpus(folder)), lengths.cumsum()
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         Path(vocabulary_file(folder)).write_text("\n".join(words[:WORDS]) + "\n")
@@ -55,14 +54,9 @@ def to_ids(folder: Path) -> Any:
     return lambda text: {"ids": vocabulary.lookup(fl.strings.split(text))}
 
 
-def feedline(size: int, folder: Path) -> Any:
-    lines = fl.read_text(corpus(folder, SENTENCES))
-    dataset = lines.map_batches(to_ids(folder), fl.AUTOTUNE).padded_batch(size)
-    return lambda check: consume(dataset, check, "ids", checksum)
-
-
-def feedline_per_row(folder: Path) -> Any:
-    dataset = fl.read_text(corpus(folder, PER_ROW_SENTENCES)).map(to_ids(folder)).padded_batch(32)
+def feedline(folder: Path) -> Any:
+    lines = fl.read_text(corpus(folder))
+    dataset = lines.map_batches(to_ids(folder), fl.AUTOTUNE).padded_batch(BATCH)
     return lambda check: consume(dataset, check, "ids", checksum)
 
 
@@ -79,7 +73,7 @@ def tf_table(folder: Path) -> Any:
     return tf.lookup.StaticHashTable(lines, UNKNOWN)
 
 
-def tf_tuned(size: int, folder: Path) -> Any:
+def tf_tuned(folder: Path) -> Any:
     """Sparse operations on whole windows, from which NumPy cuts batches as wide as the window."""
     import tensorflow as tf
 
@@ -92,7 +86,7 @@ def tf_tuned(size: int, folder: Path) -> Any:
     options = tf.data.Options()
     options.autotune.enabled = False
     windows = (
-        tf.data.TextLineDataset(corpus(folder, SENTENCES))
+        tf.data.TextLineDataset(corpus(folder))
         .batch(WINDOW)
         .map(padded_ids, num_parallel_calls=2, deterministic=False)
         .prefetch(2)
@@ -101,35 +95,11 @@ def tf_tuned(size: int, folder: Path) -> Any:
 
     def batches() -> Any:
         for ids in windows.as_numpy_iterator():
-            for start in range(0, len(ids), size):
-                yield {"ids": ids[start : start + size]}
+            for start in range(0, len(ids), BATCH):
+                yield {"ids": ids[start : start + BATCH]}
 
     return lambda check: consume(batches(), check, "ids", checksum)
 
 
-def tf_per_row(folder: Path) -> Any:
-    import tensorflow as tf
-
-    table, lines = tf_table(folder), tf.data.TextLineDataset(corpus(folder, PER_ROW_SENTENCES))
-    dataset = lines.map(lambda text: {"ids": table.lookup(tf.strings.split(text))}).padded_batch(32)
-    return lambda check: consume(dataset.as_numpy_iterator(), check, "ids", checksum)
-
-
-TUNED, PER_ROW = "tf.data, tuned", "tf.data, row by row"
-WORKLOADS = [
-    *(
-        Workload(
-            f"text-{size}",
-            partial(prepare, SENTENCES),
-            {"Feedline": partial(feedline, size), TUNED: partial(tf_tuned, size)},
-            {TUNED: 6},
-        )
-        for size in (32, 256)
-    ),
-    Workload(
-        "text-per-row",
-        partial(prepare, PER_ROW_SENTENCES),
-        {"Feedline": feedline_per_row, PER_ROW: tf_per_row},
-        {PER_ROW: 1},
-    ),
-]
+TUNED = "tf.data, tuned"
+WORKLOADS = [Workload("words", prepare, {"Feedline": feedline, TUNED: tf_tuned}, {TUNED: 5})]

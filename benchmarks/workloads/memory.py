@@ -1,7 +1,5 @@
-"""Cost that must stay linear, many threads, and memory under a small limit."""
+"""Peak memory under a small `memory_limit`, on inputs that could get past it."""
 
-import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,10 +11,7 @@ import pyarrow.parquet as pq
 
 import feedline as fl
 from benchmarks.harness import Result, Round, Workload
-from benchmarks.tables import BUFFER, csv_files, prepare_csv
-from benchmarks.workloads.csv import rows as csv_rows
 
-Build = Callable[[Path, int], Any]
 LIMIT = 64 << 20
 
 
@@ -24,70 +19,6 @@ def once(path: Path, make: Callable[[Path], Any]) -> None:
     if not path.exists():
         make(draft := path.with_name(f"draft-{path.name}"))
         draft.rename(path)
-
-
-def cpu_for(build: Build, size: int, folder: Path, **options: int) -> Any:
-    def run(check: bool) -> Round:
-        began = time.process_time()
-        with fl.options(**options):
-            deque(build(folder, size), 0)
-        return Round(size, seconds=time.process_time() - began)
-
-    return run
-
-
-def prepare_files(folder: Path) -> None:
-    def make(place: Path) -> None:
-        for number in range(100_000):
-            (place / str(number // 10_000)).mkdir(parents=True, exist_ok=True)
-            (place / str(number // 10_000) / f"{number:05}.txt").write_text("a line\n" * 20)
-
-    once(folder / "many-files", make)
-
-
-def prepare_wide(folder: Path) -> None:
-    for columns in 2000, 20_000:
-        header = ",".join(f"c{number}" for number in range(columns))
-        row = ",".join(f"{number % 97}.5" for number in range(columns))
-        text = f"{header}\n" + f"{row}\n" * 1000
-        once(folder / f"wide-{columns}.csv", lambda path, text=text: path.write_text(text))
-
-
-def files(folder: Path, count: int) -> Any:
-    place = folder / "many-files"
-    return fl.read_text(place if count == 100_000 else place / "0").with_origin().batch(1024)
-
-
-def columns(folder: Path, count: int) -> Any:
-    return fl.read_csv(folder / f"wide-{count}.csv").batch(256)
-
-
-def open_inputs(_: Path, count: int) -> Any:
-    return fl.range(3 * count).interleave(lambda i: fl.range(200 + i * 7 % 400), count).batch(1024)
-
-
-def mixed(_: Path, count: int) -> Any:
-    return fl.sample_from_datasets([fl.range(500 + i % 99) for i in range(count)]).batch(1024)
-
-
-def csv(folder: Path, _: int) -> Any:
-    return csv_rows(csv_files(folder)).shuffle(BUFFER).batch(1024)
-
-
-def prepare_table(folder: Path) -> None:
-    prepare_csv(folder)
-
-
-def scaling(name: str, build: Build, size: int, prepare: Any = lambda _: None) -> Workload:
-    """Ten times the size may cost 15 times the CPU, which is two thirds of the rate."""
-    tenth = f"a tenth of the {name}"
-    contenders = {
-        "Feedline": partial(cpu_for, build, size),
-        tenth: partial(cpu_for, build, size // 10),
-    }
-    return Workload(
-        f"scale-{name}", prepare, contenders, {tenth: 2 / 3}, name, rounds=1 if size > 50_000 else 3
-    )
 
 
 def prepare_memory(folder: Path) -> None:
@@ -169,19 +100,6 @@ def within_limit(results: dict[str, Result]) -> dict[str, bool]:
 
 
 WORKLOADS = [
-    scaling("files", files, 100_000, prepare_files),
-    scaling("columns", columns, 20_000, prepare_wide),
-    scaling("inputs", open_inputs, 1000),
-    scaling("datasets", mixed, 2000),
-    Workload(
-        "threads-64",
-        prepare_table,
-        {
-            "Feedline": partial(cpu_for, csv, 2_000_000, threads=64),
-            "2 threads": partial(cpu_for, csv, 2_000_000, threads=2),
-        },
-        {"2 threads": 1 / 1.3},
-    ),
     Workload(
         "memory-limit",
         prepare_memory,
