@@ -55,9 +55,8 @@ def main(argv: list[str] | None = None) -> int:
             print(report.as_text(journal.summaries[name]), flush=True)
     if arguments.publish:
         report.publish(commit, list(known), journal.summaries)
-    return (
-        0 if all(journal.has(n) and not report.misses(journal.summaries[n]) for n in names) else 1
-    )
+    met = all(journal.has(name) and not report.misses(journal.summaries[name]) for name in names)
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

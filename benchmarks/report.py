@@ -171,7 +171,7 @@ def _readme_row(job: Job, measured: dict[str, Summary]) -> list[str]:
 
 
 def _about(run: dict[str, Any]) -> str:
-    text = f"Measured at commit {run['commit']}, on {run['machine']}, with {run['software']}.\n"
+    text = f"Measured at commit {run['commit']}, on {run['machine']}, under {run['software']}.\n"
     for label, names in ("Not measured", run["not_measured"]), ("Failed to run", run["failed"]):
         if names:
             text += f"\n**{label}:** {', '.join(f'`{name}`' for name in names)}.\n"
@@ -238,9 +238,8 @@ def _machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     memory = psutil.virtual_memory().total / 2**30
-    return (
-        f"{os.cpu_count()} cores ({model[1] if model else platform.machine()}) and {memory:.0f} GiB"
-    )
+    processor = model[1] if model else platform.machine()
+    return f"{os.cpu_count()} cores ({processor}) and {memory:.0f} GiB"
 
 
 def _software() -> str:

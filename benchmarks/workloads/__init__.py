@@ -6,7 +6,18 @@ import pkgutil
 from benchmarks.harness import Workload
 
 # A run that is cut short has the modules at the front. Those that are not named come last.
-ORDER = "loader images audio remote language parquet click_log csv csv_mixed jsonl tfrecord".split()  # noqa: SIM905
+ORDER = [
+    "loader",
+    "images",
+    "audio",
+    "remote",
+    "language",
+    "parquet",
+    "click_log",
+    "csv",
+    "jsonl",
+    "tfrecord",
+]
 
 
 def load() -> dict[str, Workload]:

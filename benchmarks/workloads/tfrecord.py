@@ -104,7 +104,7 @@ def feedline_write(compression: str | None, folder: Path) -> Any:
 
 
 def tf_write(compression: str | None, folder: Path) -> Any:
-    """One Example, reused. It writes the first shards, and the other rows are added to its checksum."""
+    """One Example, reused. The rows after its few shards are added to its checksum."""
     import tensorflow as tf
 
     data, out, example = tables.table(), folder / "written-tf", tf.train.Example()
