@@ -131,11 +131,12 @@ class Page(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in {**dict(headers), "Content-Length": len(body)}.items():
             self.send_header(name, value)
-        self.end_headers()
-        for start in range(0, len(body), 1 << 16):
+        for start in range(0, max(len(body), 1), 1 << 16):
             piece = body[start : start + (1 << 16)]
             with self.server.lock:
                 self.server.sent += len(piece)
+            if not start:  # only now, since a client may go on as soon as it has the headers
+                self.end_headers()
             self.wfile.write(piece)
 
     def log_message(self, *_):

@@ -26,6 +26,8 @@ class Options:
     max_columns: int = 100_000
     max_nesting: int = 64
     max_image_pixels: int = 80_000_000
+    disk_cache: str | None = None
+    disk_cache_limit: int | None = None
     # The engine sets these two.
     sharers: int = 1  # inputs that are open side by side, and so share the memory
     columns: int = 0  # of the widest source
@@ -107,6 +109,8 @@ def options(
     max_columns: int | None = None,
     max_nesting: int | None = None,
     max_image_pixels: int | None = None,
+    disk_cache: str | os.PathLike[str] | None = None,
+    disk_cache_limit: int | None = None,
 ) -> Iterator[None]:
     """Sets resources and limits for the iterations and writes that start inside the `with` block.
 
@@ -123,7 +127,25 @@ def options(
         max_columns: The most columns or features in a file. Default: 100,000.
         max_nesting: The deepest JSON value. Default: 64.
         max_image_pixels: The most pixels in an image to decode. Default: 80 million.
+        disk_cache: A local folder that keeps the bytes fetched from remote files, for later epochs
+            and runs. A machine's processes can share it. Default: nothing is kept.
+        disk_cache_limit: The most bytes in that folder. Default: half of the disk's free space.
     """
-    given = {name: whole(name, value, 1) for name, value in locals().items() if value is not None}
+    given = {name: value for name, value in locals().items() if value is not None}
+    for name, value in given.items():
+        given[name] = _cache_folder(value) if name == "disk_cache" else whole(name, value, 1)
     with using(replace(current_options(), **given)):
         yield
+
+
+def _cache_folder(path: str | os.PathLike[str]) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"disk_cache must be the path of a folder, not {path!r}")
+    if "://" in (folder := os.fspath(path)) or not folder:
+        raise ValueError("disk_cache must be the path of a folder on a local disk")
+    if os.name == "nt":
+        raise ValueError("disk_cache needs the file locks of Linux or macOS; leave it out")
+    os.makedirs(folder := os.path.abspath(os.path.expanduser(folder)), exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"disk_cache cannot write to {folder}; name another folder")
+    return folder

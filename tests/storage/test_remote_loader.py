@@ -77,6 +77,22 @@ def test_a_rank_fetches_its_share_many_ranges_at_a_time(kind, shards, images, we
     assert len(web.requests) / web.most_open <= 20 and len(web.requests) <= ROWS / 2
 
 
+@pytest.mark.parametrize("kind", READERS)
+@pytest.mark.parametrize(("room", "most_fetched"), [(2, 0), (0.5, 0.6)])
+def test_a_disk_cache_serves_later_epochs(kind, room, most_fetched, shards, images, web, tmp_path):
+    web.publish(shards)
+    loader, size = loader_of(kind, shards, web.url)
+    with fl.options(disk_cache=tmp_path, disk_cache_limit=int(room * size)):
+        web.count_anew()
+        first = labels_in(loader, images)
+        assert web.sent <= 1.3 * size
+        web.count_anew()
+        second = labels_in(loader, images)
+    assert first != second and sorted(first) == sorted(second) == list(range(ROWS))
+    assert web.sent <= most_fetched * size and (most_fetched or not web.requests)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) <= room * size + 8192
+
+
 def test_a_small_memory_limit_holds_requests_back(shards, images, web):
     web.publish(shards)
     with fl.options(memory_limit=1 << 20):

@@ -11,6 +11,7 @@ from feedline.storage.urls import has_userinfo
 from feedline.versions import require
 
 _STAMPS = ("ETag", "generation", "etag", "blob_id", "mtime", "last_modified", "created")
+_ENDPOINTS = ("endpoint_url", "endpoint", "host", "port", "account_name")
 # Their `find` is one listing. That of others walks, and leaves out a folder that fails.
 _FLAT = ("s3", "s3a", "gs", "gcs", "hf")
 _CONNECTIONS = 100  # as for a web server; botocore's own 10 would hold requests back
@@ -56,6 +57,16 @@ class Client:
     def serves(self, url: str) -> bool:
         """Whether another URL with the same options should go through this client too."""
         return False
+
+    @property
+    def endpoint(self) -> str:
+        """The server, where the options name one. The same URL may be another file on another."""
+        options = {**self._options.get("client_kwargs", {}), **self._options}
+        return str([options.get(name) for name in _ENDPOINTS])
+
+    def tells_versions(self, stamp: str) -> bool:
+        """Whether a file with this stamp would have another once it was written again."""
+        return bool(stamp)
 
     def why_read_only(self, location: str) -> str | None:
         return None

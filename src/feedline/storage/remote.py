@@ -6,16 +6,19 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import TypeVar
 
+from feedline.config import current_options
 from feedline.engine.budget import current_budget
 from feedline.engine.executor import download_all
 from feedline.storage import rate_limits
 from feedline.storage.clients import Client, S3Client, Version, failure_for
+from feedline.storage.disk_cache import CachedFile
 from feedline.storage.hub import HubClient
+from feedline.storage.locations import split_location
 from feedline.storage.outputs import Output, SpooledOutput
 from feedline.storage.store import File, Folder, StorageOptions, Store
 from feedline.storage.urls import public, scrubbed, without_query
@@ -118,8 +121,23 @@ class RemoteStore(Store):
 
     def _fetch(self, file: File, span: range) -> bytes:
         if span.stop <= _HEAD:
-            return _head(self, file)[span.start : span.stop]
-        return self.download(file, span)
+            return _head(self, file, current_options().disk_cache)[span.start : span.stop]
+        return self.kept_or_downloaded(file, span)
+
+    def kept_or_downloaded(self, file: File, span: range) -> bytes:
+        options = current_options()
+        if not (options.disk_cache and self._client.tells_versions(file.stamp)):
+            return self.download(file, span)
+
+        def download(gaps: Sequence[range]) -> list[bytes]:
+            if len(gaps) == 1:
+                return [self.download(file, gaps[0])]
+            return list(download_all(partial(self.download, file), gaps, _RANGES_AHEAD))
+
+        folder = f"{self._client.endpoint} {split_location(public(file.location))[0]}"
+        version = file.location, file.size, file.stamp
+        entry = CachedFile(options.disk_cache, options.disk_cache_limit, folder, *version)
+        return entry.read(span, download)
 
     def download(self, file: File, span: range) -> bytes:
         """One request, and after a break others for the bytes that have not come."""
@@ -232,8 +250,9 @@ def _refusal(error: Exception) -> type[Exception] | None:
 
 
 @lru_cache(maxsize=128)
-def _head(store: RemoteStore, file: File) -> bytes:
-    return store.download(file, range(min(file.size, _HEAD)))
+def _head(store: RemoteStore, file: File, disk_cache: str | None) -> bytes:
+    """Each disk cache gets the bytes, even if they were fetched before it was named."""
+    return store.kept_or_downloaded(file, range(min(file.size, _HEAD)))
 
 
 @cache

@@ -34,6 +34,9 @@ class WebClient(Client):
         )
         self._has_ranges = True
 
+    def tells_versions(self, stamp: str) -> bool:
+        return not stamp.startswith(" ")  # as with neither an ETag nor a date
+
     def why_read_only(self, location: str) -> str | None:
         return "is on a web server, which cannot be written to"
 
