@@ -185,7 +185,7 @@ def _number_or_text(text: str) -> Any:
     return text
 
 
-def _limits(entries: list[str]) -> dict[str, int]:
+def _limits(entries: list[str]) -> dict[str, Any]:
     limits = {}
     for name, _, number in (entry.partition("=") for entry in entries):
         if name not in LIMITS or not number.isdigit():
