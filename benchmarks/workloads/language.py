@@ -1,6 +1,8 @@
 """Language-model data: text to packed batches, and shuffled windows of a token file."""
 
 import json
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -14,7 +16,7 @@ import feedline as fl
 from benchmarks.harness import Result, Round, Workload
 
 LENGTH, BATCH, END = 1024, 32, 50256
-WORDS = 1_500_000
+WORDS, FAST_WORDS = 1_500_000, 15_000_000
 TOKENS = 1 << 27
 BARE, DATASETS, GRAIN = "The tokenizer alone", "Hugging Face datasets", "Grain"
 NUMPY = "NumPy memory map"
@@ -126,6 +128,59 @@ def grain_packs(size: int, folder: Path) -> Any:
     return _rounds(WORDS, batches)
 
 
+# The same with `tokenizers` 1.x. Transformers needs 0.x, so 1.x is kept in the data folder.
+
+
+def _fast_corpus(size: int, folder: Path) -> Path:
+    return folder / f"words-{size}-{FAST_WORDS}.jsonl"
+
+
+def prepare_fast(size: int, folder: Path) -> float:
+    """About 100 MB of words that recur by Zipf's law, as that engine's cache expects of text."""
+    if not (engine := folder / "tokenizers-1").exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", engine]
+        subprocess.run([*pip, "tokenizers>=1,<2"], check=True)
+    tokenizer, path, random = gpt2(), _fast_corpus(size, folder), np.random.default_rng(0)
+    pieces = [tokenizer.decode([n]) for n in range(256, END)]
+    words = [piece for piece in pieces if piece[0] == " " and piece[1:].isalpha()]
+    words += [word + ending for word in words for ending in ("ish", "s,")]  # of several tokens
+    chances = 1 / np.arange(10, len(words) + 10)
+    drawn = random.choice(len(words), FAST_WORDS, p=chances / chances.sum())
+    cuts = np.sort(random.integers(FAST_WORDS, size=FAST_WORDS // size))
+    if not path.exists():
+        parts = np.split(np.array(words, object)[drawn], cuts)
+        lines = (json.dumps({"text": "".join(part)}) + "\n" for part in parts)
+        (draft := path.with_suffix(".draft")).write_text("".join(lines), "utf-8")
+        draft.rename(path)
+    sums = np.array([sum(encoding.ids) for encoding in tokenizer.encode_batch_fast(words)])
+    return float(sums[drawn].sum() + END * (len(cuts) + 1))
+
+
+def fast_gpt2(folder: Path) -> Any:
+    sys.path.insert(0, str(folder / "tokenizers-1"))  # Each contender has a process of its own.
+    return gpt2().compile()
+
+
+def feedline_fast(loader: bool, size: int, folder: Path) -> Any:
+    documents = fl.read_jsonl(_fast_corpus(size, folder)).tokenize(fast_gpt2(folder), eos=END)
+    packs = documents.pack(LENGTH, split=True).batch(BATCH).for_causal_lm()
+    batches = fl.Loader(packs, remainder="keep") if loader else packs
+    return _rounds(FAST_WORDS, lambda: (batch["input_ids"] for batch in batches))
+
+
+def bare_fast(size: int, folder: Path) -> Any:
+    """Texts that are in memory already, to flat arrays. It packs nothing."""
+    tokenizer, texts, step = fast_gpt2(folder), _texts(_fast_corpus(size, folder)), 250_000 // size
+
+    def batches() -> Iterator[Any]:
+        for first in range(0, len(texts), step):
+            encodings = tokenizer.encode_batch(texts[first : first + step])
+            yield np.concatenate([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings])
+        yield END * len(texts)
+
+    return _rounds(FAST_WORDS, batches)
+
+
 # Token files
 
 
@@ -204,6 +259,20 @@ WORKLOADS = [
             rounds=15,  # All spend nearly all their time in the tokenizer, so they differ little.
         )
         for name, size in [("tokenize", 600), ("tokenize-short", 30)]
+    ),
+    *(
+        Workload(
+            name,
+            partial(prepare_fast, size),
+            {"Feedline": partial(feedline_fast, loader, size), BARE: partial(bare_fast, size)},
+            {BARE: 0.5},
+            unit="words",
+        )
+        for name, size, loader in [
+            ("tokenize-fast", 450, False),
+            ("tokenize-fast-loader", 450, True),
+            ("tokenize-fast-short", 30, False),
+        ]
     ),
     *(
         Workload(

@@ -181,3 +181,16 @@ def test_advice_for_a_slow_indexable(spend):
 
     (advice,) = fl.from_indexable(Rows(range(4))).batch(2).profile(seconds=None).advice
     assert "workers=n" in advice and "fetch_batches" not in advice
+
+
+def test_a_slow_tokenizer_is_named(spend, monkeypatch):
+    from tokenizers import Tokenizer, models
+
+    from feedline.language.tokenize import Tokenize
+
+    tokenizer = Tokenizer(models.WordLevel({"a": 0}, "a"))
+    decide = Tokenize._holds_chats  # It runs on the consumer's thread, whose clock counts.
+    monkeypatch.setattr(Tokenize, "_holds_chats", lambda *args: spend(5)(decide(*args)))
+    texts = fl.from_tensor_slices(["a"] * 8)
+    assert "tokenizers 1.0" in str(texts.tokenize(tokenizer).batch(4).profile())
+    assert "tokenizers 1.0" not in str(texts.tokenize(lambda t: [[0]] * len(t)).batch(4).profile())

@@ -1,6 +1,5 @@
 """`tokenize`: texts, prompts with completions, and chats become ids and labels."""
 
-from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,15 +10,16 @@ import numpy as np
 
 from feedline.config import KIB
 from feedline.data.block import Block
-from feedline.data.columns import Array, Column, JsonValues, Numbers, Strings, offsets_of
+from feedline.data.columns import Array, Column, Index, JsonValues, Strings
 from feedline.data.cursor import Cursor, Json
 from feedline.data.lists import Lists, describe_type, flatten, leaf_of
 from feedline.data.structure import Nest, leaves
 from feedline.engine.run import Run
 from feedline.errors import excerpt
 from feedline.language.chats import ChatTemplate
+from feedline.language.ids import FlatIds, Ids, column_of
 from feedline.language.messages import CHAT_FIELDS, chat_field, standard_chat, values_of
-from feedline.language.tokenizers import Function, Ids, Pair, Tokenizer, Tokenizers
+from feedline.language.tokenizers import Function, Pair, Tokenizer, Tokenizers
 from feedline.ops.ignore_errors import note_place
 from feedline.plan.digest import code_digests, digest
 from feedline.plan.node import RowWise, argument, setting
@@ -189,31 +189,28 @@ class Tokenize(RowWise):
         between = len(self._pair.middle) + 1 if self._pair else 0
         return len(self._head) + between + len(self._tail) + 1
 
-    def _bare(self, ids: Ids) -> tuple[int, int]:
-        """Where a text's ids start and stop, without special ones that are about to be added."""
-        head, start, stop = self._head, 0, len(ids)
-        if head and list(ids[: len(head)]) == head:
-            start = len(head)
-        for tail in self._tail, self._own_tail, self._tail[-1:]:
-            if tail and stop - start >= len(tail) and list(ids[stop - len(tail) :]) == tail:
-                return start, stop - len(tail)
-        return start, stop
+    def _inside(self, ids: FlatIds) -> tuple[Index, Index]:
+        """Where each text's ids start and stop, without special ones that are about to be added."""
+        return ids.inside(self._head, [self._tail, self._own_tail, self._tail[-1:]])
+
+    def _bare_rows(self, texts: list[Any]) -> list[list[int]]:
+        ids = self.tokenizer.encode_flat(_strings(texts))
+        return [ids.values[start:stop].tolist() for start, stop in zip(*self._inside(ids))]
 
     # The kinds of row
 
     def _texts(self, texts: list[Any]) -> list[Lists]:
-        head, tail = self._head, self._tail
-        rows = [row[slice(*self._bare(row))] for row in self.tokenizer.encode(_strings(texts))]
+        head, tail, ids = self._head, self._tail, self.tokenizer.encode_flat(_strings(texts))
+        starts, stops = self._inside(ids)
         if self.max_length:
-            rows = [row[: self.max_length - len(head) - len(tail)] for row in rows]
-        return [_column(rows, head, tail)]
+            stops = np.minimum(stops, starts + self.max_length - len(head) - len(tail))
+        return [ids.column(starts, stops, head, tail)]
 
     def _pairs(self, pair: Pair, firsts: list[Any], seconds: list[Any]) -> list[Lists]:
         """An encoder's two texts. `max_length` cuts the longer first, as Transformers does."""
         head, tail, ids, types = self._head, self._tail, [], []
         added = [pair.types[-1]] * (len(tail) - len(self._own_tail))
-        for both in zip(*(self.tokenizer.encode(_strings(t)) for t in (firsts, seconds))):
-            first, second = (row[slice(*self._bare(row))] for row in both)
+        for first, second in zip(self._bare_rows(firsts), self._bare_rows(seconds)):
             if self.max_length:
                 room = self.max_length - len(head) - len(pair.middle) - len(tail)
                 half = (room + (len(first) > len(second))) // 2
@@ -223,22 +220,26 @@ class Tokenize(RowWise):
             counts = [1] * len(pair.types)
             counts[len(head)], counts[len(head) + 1 + len(pair.middle)] = len(first), len(second)
             types.append(np.repeat(pair.types, counts).tolist() + added)
-        return [_column([np.array(row) for row in ids]), _column(types)]
+        return [column_of(ids), column_of(types)]
 
     def _completions(self, prompts: list[Any], completions: list[Any]) -> list[Lists]:
         """A prompt gets the ids that it has alone, which is how a model will be given it."""
         encode, head, tail = self.tokenizer.encode, self._head, self._tail
         prompts, completions = _strings(prompts), _strings(completions)
         whole = encode([prompt + completion for prompt, completion in zip(prompts, completions)])
-        rows = []
-        for row, (prompt, both) in enumerate(zip(encode(prompts), whole)):
+        alone, joined = encode(prompts), []
+        for row, (prompt, both) in enumerate(zip(alone, whole)):
             if not np.array_equal(both[: len(prompt)], prompt):  # A token straddles the two.
                 both = [*prompt, *self._continuation(prompts[row], completions[row])]
-            start, stop = self._bare(both)
-            ids = np.array([*head, *both[start:stop], *tail], np.int32)
-            given = len(head) + max(0, min(len(prompt), stop) - start)
+            joined.append(np.asarray(both, np.int32))
+        flat, rows = FlatIds.of_rows(joined), []
+        for prompt, first, start, stop in zip(alone, flat.offsets, *self._inside(flat)):
+            ids = np.concatenate(
+                [head, flat.values[start:stop], tail], dtype=np.int32, casting="unsafe"
+            )
+            given = len(head) + max(0, min(first + len(prompt), stop) - start)
             rows.append(self._cut(ids, np.arange(len(ids)) >= given, len(tail)))
-        return [_column(part) for part in zip(*rows)]
+        return [column_of(part) for part in zip(*rows)]
 
     def _continuation(self, prompt: str, completion: str) -> Ids:
         """The completion's ids in the middle of a text. At a text's start SentencePiece would add
@@ -269,7 +270,7 @@ class Tokenize(RowWise):
                 last = len(chat.messages) - 1 in chat.learned and self.eos not in ids[learned]
                 ids, learned = np.append(ids, np.int32(self.eos)), np.append(learned, last)
             rows.append(self._cut(ids, learned, int(self.eos is not None)))
-        return [_column(part) for part in zip(*rows)]
+        return [column_of(part) for part in zip(*rows)]
 
     def _cut(self, ids: Array, learned: Array, tail: int) -> tuple[Array, Array]:
         """The ids and labels within `max_length`. The end of a cut row is no end to learn."""
@@ -301,6 +302,8 @@ def _checked(name: str, nest: Nest) -> Nest:
 
 
 def _strings(values: list[Any]) -> list[str]:
+    if set(map(type, values)) == {str}:
+        return values
     return [value if type(value) is str else _as_text(value) for value in values]
 
 
@@ -322,16 +325,3 @@ def _tokens_within(encoding: Any, spans: Sequence[tuple[int, int]]) -> Array:
         last = bisect_left(tokens, stop, key=lambda n: encoding.token_to_chars(n)[0])
         within[first:last] = start < stop
     return within
-
-
-def _column(rows: Sequence[Ids], head: Sequence[int] = (), tail: Sequence[int] = ()) -> Lists:
-    offsets = offsets_of(np.fromiter(map(len, rows), np.int64) + len(head) + len(tail))
-    parts: Iterator[Any] = filter(len, chain.from_iterable((head, row, tail) for row in rows))
-    if isinstance(rows[0], np.ndarray):
-        ids = np.concatenate(list(parts) or [[]], dtype=np.int32, casting="unsafe")
-    else:
-        packed = array("I")  # It reads Python's integers several times faster than NumPy does.
-        for part in parts:
-            packed.fromlist(part)
-        ids = np.frombuffer(packed, np.int32)
-    return Lists(offsets, Numbers(ids), ragged=True)

@@ -1,18 +1,17 @@
 """One interface to the tokenizers that users bring. None of their libraries is a dependency."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.data.columns import Array
+from feedline import _native
 from feedline.errors import excerpt, whole
+from feedline.language.ids import FlatIds, Ids
 from feedline.plan.digest import digest
-
-Ids = Sequence[int] | Array
 
 _SAMPLE = "The 1,234 Naïve tokenizers weren't\tunhappy:\n\n  def f(x): return x**2  # 数据 🙂"
 
@@ -48,6 +47,9 @@ class Tokenizer:
 
     def encode(self, texts: list[str]) -> Sequence[Ids]:
         raise NotImplementedError
+
+    def encode_flat(self, texts: list[str]) -> FlatIds:
+        return FlatIds.of_rows(self.encode(texts))
 
     def id_of(self, token: str | int | bool) -> int:
         """The id for an `eos` argument. True stands for the tokenizer's own."""
@@ -93,7 +95,7 @@ class Tokenizer:
 
 
 class Function(Tokenizer):
-    """A user's function from a list of texts to their ids, or to a mapping with "input_ids"."""
+    """A user's function from a list of texts to their ids, as `FlatIds.of_result` takes them."""
 
     fingerprint = None
 
@@ -102,19 +104,10 @@ class Function(Tokenizer):
         self._call = original
 
     def encode(self, texts: list[str]) -> Sequence[Ids]:
-        result = self._call(texts)
-        rows = list(result["input_ids"] if isinstance(result, Mapping) else result)
-        rows = [getattr(row, "ids", row) for row in rows]
-        if len(rows) != len(texts) or not all(hasattr(row, "__len__") for row in rows):
-            raise TypeError(
-                f"the tokenizer was given a list of {len(texts)} text(s), and must return a list "
-                f"of ids for each, not {excerpt(result)}"
-            )
-        rows = [np.asarray(row) for row in rows]
-        for row in filter(len, rows):
-            if row.dtype.kind not in "iu" or row.ndim != 1 or row.min() < 0 or row.max() >= 2**31:
-                raise TypeError(f"ids must be integers from 0 to 2**31 - 1, not {excerpt(row)}")
-        return rows
+        return self.encode_flat(texts).rows()
+
+    def encode_flat(self, texts: list[str]) -> FlatIds:
+        return FlatIds.of_result(self._call(texts), len(texts))
 
 
 class Tiktoken(Tokenizer):
@@ -200,6 +193,12 @@ class CompiledTokenizers(Tokenizer):
     def encode(self, texts: list[str]) -> Sequence[Ids]:
         return self._encode(texts, add_special_tokens=False)
 
+    def encode_flat(self, texts: list[str]) -> FlatIds:
+        encodings = self.original.encode_batch(
+            texts, add_special_tokens=False, padding=None, truncation=None
+        )
+        return FlatIds(*_native.join_encodings(encodings))
+
     def _encode(self, texts: list[str], **how: bool) -> list[list[int]]:
         encodings = self.original.encode_batch(texts, padding=None, truncation=None, **how)
         return [encoding.ids for encoding in encodings]
@@ -220,11 +219,20 @@ class PythonTransformers(Tokenizer):
 
 
 class BatchEncoder(Function):
-    """Another library's tokenizer, with `encode_batch`. It adds its own special ids."""
+    """Another library's tokenizer, with a method `encode_batch`."""
 
     def __init__(self, original: Any) -> None:
         super().__init__(original)
+        for setting in "padding", "truncation":
+            if (value := getattr(original, setting, None)) and not callable(value):
+                raise ValueError(f"this tokenizer has {setting} on; call its no_{setting}() first")
         self._call = original.encode_batch
+        try:
+            with_specials = self._call([_SAMPLE], add_special_tokens=True)
+        except TypeError:  # It has no such argument, so its ids are taken as they come.
+            return
+        self._call = partial(self._call, add_special_tokens=False)
+        self._find_special_ids(FlatIds.of_result(with_specials, 1).values.tolist())
 
 
 def adapt(given: Any) -> Tokenizer:
@@ -242,15 +250,16 @@ def adapt(given: Any) -> Tokenizer:
             with_types = "token_type_ids" in given.model_input_names
             tokenizer.pair = tokenizer.pair._replace(with_types=with_types)
         return tokenizer
-    # Wrappers such as BertWordPieceTokenizer have these methods too.
-    if hasattr(given, "no_padding") and hasattr(given, "to_str"):
-        return Tokenizers(given, getattr(given, "encode_special_tokens", False))
-    if type(given).__module__.partition(".")[0] == "tokenizers":
+    # Other libraries copy this one's methods, but may give other ids, so the class decides.
+    if any(kind.__module__.partition(".")[0] == "tokenizers" for kind in type(given).__mro__):
+        if hasattr(given, "no_padding"):
+            return Tokenizers(given, getattr(given, "encode_special_tokens", False))
         return CompiledTokenizers(given)
-    if isinstance(given, Callable):  # type: ignore[arg-type]
-        return Function(given)
-    if hasattr(given, "encode_batch"):
+    # One that is modelled on that library may be callable too, but on a single text.
+    if hasattr(given, "encode_batch") and (hasattr(given, "no_padding") or not callable(given)):
         return BatchEncoder(given)
+    if callable(given):
+        return Function(given)
     raise TypeError(
         "expected a tokenizer of Transformers, tokenizers or tiktoken, an object with "
         f"encode_batch, or a function on a list of texts, not {excerpt(given)}; for a model's "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline import _native
 from feedline.data.block import Block, join
 from feedline.data.columns import Column, Index, Numbers, expand_ranges, offsets_of
 from feedline.data.cursor import START, Cursor, Json, Point
@@ -91,13 +92,11 @@ class Pack(Unary):
         """Pack i holds the items from cuts[i] to cuts[i + 1] of all the rows laid end to end."""
         first, last, offsets = int(cuts[0]), int(cuts[-1]), cuts - cuts[0]
         ends = leaves(rows.data)[0].offsets
-        begins = np.zeros(last - first, bool)  # the tokens that begin a segment
-        begins[ends[(ends >= first) & (ends < last)] - first] = begins[offsets[:-1]] = True
-        segment = np.cumsum(begins)
-        positions = np.arange(len(begins)) - np.flatnonzero(begins)[segment - 1]
-        segment -= np.repeat(segment[offsets[:-1]] - 1, np.diff(offsets))
+        segments, positions = (np.empty((len(cuts) - 1, self.length), np.int64) for _ in range(2))
+        _native.number_segments(ends, cuts, segments, positions)
+        bounds = np.arange(len(cuts)) * self.length
 
-        def padded(tokens: Column, fill: Any = None) -> Column:
+        def padded(tokens: Column, fill: Any) -> Column:
             sizes = [self.length, *[None] * tokens.rank]
             return collate.pad(Lists(offsets, tokens), np.arange(len(offsets)), sizes, fill)[0]
 
@@ -105,7 +104,10 @@ class Pack(Unary):
         data = map_leaves(
             lambda c, fill: padded(c.child.slice(first, last), fill), rows.data, fills
         )
-        extra = {"segment_ids": padded(Numbers(segment)), "positions": padded(Numbers(positions))}
+        extra = {
+            "segment_ids": Lists(bounds, Numbers(segments.ravel())),
+            "positions": Lists(bounds, Numbers(positions.ravel())),
+        }
         if isinstance(data, dict) and (taken := data.keys() & extra):
             raise ValueError(f"pack would replace the field {taken.pop()!r}; rename it")
         owners = ends.searchsorted(cuts[:-1], "right") - 1

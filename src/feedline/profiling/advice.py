@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from feedline.language.tokenize import Tokenize
+from feedline.language.tokenizers import PythonTransformers, Tokenizers
 from feedline.ops.interleave import Interleave
 from feedline.ops.map import Filter, GetItem, Map
 from feedline.ops.shuffle import Shuffle
@@ -78,6 +80,8 @@ def _remedy(op: Node, stages: Mapping[Node, Stage]) -> str | None:
             return "It calls __getitem__ for each row: fl.Loader(workers=n) does so in n processes."
         case Map() | Filter():
             return _for_function(op, stages[op], stages[op.input])
+        case Tokenize(tokenizer=Tokenizers() | PythonTransformers()):
+            return _for_slow_tokenizer(op)
         case Interleave():
             return (
                 "That includes the datasets that its function makes. If they only read files, give "
@@ -95,6 +99,15 @@ def _remedy(op: Node, stages: Mapping[Node, Stage]) -> str | None:
                 "If the rows exceed fl.options(memory_limit=), raising it keeps them off the disk."
             )
     return None
+
+
+def _for_slow_tokenizer(op: Tokenize) -> str:
+    chats = " Chats need Transformers' tokenizer: write their rows to Parquet once."
+    return (
+        "For texts, tokenizers 1.0 is many times as fast as this tokenizer. Transformers cannot be "
+        "installed beside it, so run `feedline tokenize` once in an environment that has it, and "
+        f"train on read_tokens.{chats if op.template else ''}"
+    )
 
 
 def _for_function(op: Map | Filter, stage: Stage, source: Stage) -> str | None:
