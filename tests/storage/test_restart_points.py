@@ -170,3 +170,12 @@ def test_a_header_may_lie_across_two_reads(tmp_path, monkeypatch, flags):
     for step in range(1, 70):
         monkeypatch.setattr("feedline.storage.decompression.COMPRESSED_STEP", step)
         assert content(path, 0) == (0, b"line\n" * 3)
+
+
+def test_tensorflow_reads_every_member(tf, tmp_path):
+    records = [NOISE[n : n + (1 << 20) - 16] for n in range(9)]  # Members end between records.
+    records += [NOISE, NOISE, b"last"]  # A member ends within a record.
+    with fl.TFRecordWriter(tmp_path / "a", "gzip") as writer:
+        for record in records:
+            writer.write(record)
+    assert [r.numpy() for r in tf.data.TFRecordDataset(str(tmp_path / "a"), "GZIP")] == records
