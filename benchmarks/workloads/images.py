@@ -1,5 +1,6 @@
 """The ImageNet recipe: JPEGs in TFRecord, shuffled, randomly cropped to 224, flipped, in 64s."""
 
+import importlib.util
 import io
 import math
 import random
@@ -60,13 +61,13 @@ def checksum(batch: dict[str, Any]) -> float:
     return float(np.asarray(batch["label"])[images[:, ::8, ::8].std(axis=(1, 2, 3)) > 5].sum())
 
 
-def augmented(rows: fl.Dataset) -> Any:
-    batches = rows.shuffle(BUFFER).decode_image("image", SIZE, crop="random", flip=True)
+def augmented(rows: fl.Dataset, **how: Any) -> Any:
+    batches = rows.shuffle(BUFFER).decode_image("image", SIZE, crop="random", flip=True, **how)
     return partial(consume, batches.batch(BATCH), field="label", checksum=checksum)
 
 
-def feedline(side: int, copies: int, folder: Path) -> Any:
-    return augmented(fl.read_tfrecord(shards(side, folder) * copies, SCHEMA))
+def feedline(side: int, copies: int, folder: Path, **how: Any) -> Any:
+    return augmented(fl.read_tfrecord(shards(side, folder) * copies, SCHEMA), **how)
 
 
 def cached(folder: Path) -> Any:
@@ -107,8 +108,9 @@ def tf_data(side: int, folder: Path) -> Any:
 class Photos:
     """What torchvision's `ImageFolder`, `RandomResizedCrop` and `RandomHorizontalFlip` do."""
 
-    def __init__(self, side: int, folder: Path) -> None:
+    def __init__(self, side: int, folder: Path, transform: Any = None) -> None:
         self.folder, self.count = folder / f"images-{side}-loose", IMAGES[side]
+        self.transform = transform  # in place of the crop and the flip
 
     def __len__(self) -> int:
         return self.count
@@ -117,6 +119,8 @@ class Photos:
         from PIL import Image
 
         image = Image.open(self.folder / f"{label}.jpg").convert("RGB")
+        if self.transform:
+            return {"image": self.transform(image), "label": label}
         for _ in range(10):
             area = image.width * image.height * random.uniform(0.08, 1)
             ratio = (4 / 3) ** random.uniform(-1, 1)
@@ -131,18 +135,56 @@ class Photos:
         return {"image": np.array(image), "label": label}
 
 
-def data_loader(side: int, folder: Path) -> Any:
+def data_loader(side: int, folder: Path, transform: Any = None) -> Any:
     import psutil
     from torch.utils.data import DataLoader
 
     loader = DataLoader(
-        Photos(side, folder),
+        Photos(side, folder, transform),
         BATCH,
         shuffle=True,
         num_workers=len(psutil.Process().cpu_affinity()),
         persistent_workers=True,
     )
-    return partial(consume, loader, field="label", checksum=checksum)
+    return partial(consume, loader, field="label", checksum=of_floats if transform else checksum)
+
+
+def of_floats(batch: dict[str, Any]) -> float:
+    """RandAugment can leave an image blank, so this counts the labels of all finite ones."""
+    images = np.asarray(batch["image"])
+    assert images.shape[1:] == (3, SIZE, SIZE) and images.dtype == np.float32
+    return float(np.asarray(batch["label"])[np.isfinite(images).all(axis=(1, 2, 3))].sum())
+
+
+def timm_recipe(separate: bool) -> Any:
+    """A bicubic crop, a flip, RandAugment, normalising and random erasing."""
+    from timm.data import create_transform
+
+    how = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25, "re_mode": "pixel"}
+    return create_transform(SIZE, True, interpolation="bicubic", separate=separate, **how)
+
+
+def feedline_with_timm(folder: Path) -> Any:
+    """It reads the same loose files as the DataLoader, and also gives tensors."""
+    from torchvision.transforms import Compose
+
+    labels = np.arange(IMAGES[500])
+    rows = fl.from_tensor_slices({"image": [f"{n}.jpg" for n in labels], "label": labels})
+    images = rows.shuffle().decode_image(
+        "image",
+        SIZE,
+        crop="random",
+        flip=True,
+        interpolation="bicubic",
+        transform=Compose(timm_recipe(separate=True)[1:]),
+        root=folder / "images-500-loose",
+    )
+    loader = fl.Loader(images.batch(BATCH), to="torch")
+    return partial(consume, loader, field="label", checksum=of_floats)
+
+
+def data_loader_with_timm(folder: Path) -> Any:
+    return data_loader(500, folder, timm_recipe(separate=False))
 
 
 def small(results: dict[str, Result]) -> dict[str, bool]:
@@ -173,6 +215,16 @@ WORKLOADS = [
     beside_peers(500),
     beside_peers(1500),
     Workload(
+        "images-bicubic",
+        partial(prepare, 1500),
+        {
+            "Feedline": partial(feedline, 1500, 1, scale=(0.2, 1), interpolation="bicubic"),
+            "Feedline's default crop": partial(feedline, 1500, 1),
+        },
+        {"Feedline's default crop": 0.7},
+        "images",
+    ),
+    Workload(
         "images-cached",
         partial(prepare, 500),
         {"Feedline": cached, "Feedline from JPEG": partial(feedline, 500, 1)},
@@ -189,3 +241,9 @@ WORKLOADS = [
         rounds=1,
     ),
 ]
+
+if importlib.util.find_spec("timm"):  # It needs torchvision, which the extras do not install.
+    contenders = {"Feedline": feedline_with_timm, "DataLoader": data_loader_with_timm}
+    WORKLOADS.append(
+        Workload("images-timm", partial(prepare, 500), contenders, {"DataLoader": 1.3}, "images")
+    )

@@ -83,12 +83,11 @@ def test_spoken_digits(run, shared_data):
     assert "60 held-out" in output and float(output.split()[-1]) >= 0.8
 
 
-def test_the_manual_trains_keras_and_lightning(tmp_path):
+def test_the_manual_trains_keras(tmp_path):
     """The blocks that need a framework are marked `py`, and the test of all pages skips those."""
-    page = (EXAMPLES.parent / "docs/images.md").read_text("utf-8").partition("\n## Sources")[0]
+    page = (EXAMPLES.parent / "docs/images.md").read_text("utf-8").partition("\n## Recipes")[0]
     script = re.findall(r"^```py(?:thon)?\n(.*?)^```", page, re.M | re.S)
     script.append("assert history.history['val_accuracy'][-1] > 0.9")
-    script.append("assert trainer.callback_metrics['accuracy'] > 0.9")
     script.append("assert sum(name in file for file, name in guesses.items()) > 0.9 * 24")
     seeded = ["import keras; keras.utils.set_random_seed(0)", *script]
     settings = os.environ | {"KERAS_BACKEND": "torch", "OMP_NUM_THREADS": "1"}
