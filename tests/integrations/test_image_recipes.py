@@ -76,7 +76,8 @@ def test_video_clips(recipe, tmp_path):
     (tmp_path / "videos").mkdir()
     for name, count in ("a", 40), ("b", 9):
         with av.open(tmp_path / f"videos/{name}.mp4", "w") as video:
-            stream = video.add_stream("mpeg4", 25, width=32, height=32, gop_size=12)
+            finest = {"qmin": "1", "qmax": "1"}
+            stream = video.add_stream("mpeg4", 25, finest, width=32, height=32, gop_size=12)
             for n in range(count):
                 frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), 6 * n, np.uint8), "rgb24")
                 video.mux(stream.encode(frame))
