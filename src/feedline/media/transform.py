@@ -97,7 +97,8 @@ class Seeded:
     def _prepared(self) -> tuple[Any, list[Any]]:
         """This thread's transform, and its parts that have generators of their own."""
         if not hasattr(self._local, "prepared"):
-            if os.getpid() != self._home and (torch := sys.modules.get("torch")):
+            in_worker = not self.on_threads and os.getpid() != self._home
+            if in_worker and (torch := sys.modules.get("torch")):
                 torch.set_num_threads(1)  # The other workers use the other cores.
             transform = copy.deepcopy(self.transform) if self.on_threads else self.transform
             self._local.prepared = transform, _albumentations_in(transform)
