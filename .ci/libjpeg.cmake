@@ -14,6 +14,7 @@ if(NOT EXISTS ${root}/source)
   run(git clone --depth 1 --branch 3.1.2 https://github.com/libjpeg-turbo/libjpeg-turbo ${root}/source)
 endif()
 run(${CMAKE_COMMAND} -S ${root}/source -B ${root}/build -DCMAKE_BUILD_TYPE=Release
-  -DCMAKE_INSTALL_PREFIX=${root} -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POSITION_INDEPENDENT_CODE=ON
-  -DENABLE_SHARED=OFF -DREQUIRE_SIMD=ON -DWITH_CRT_DLL=ON -DWITH_TURBOJPEG=OFF)
+  -DCMAKE_INSTALL_PREFIX=${root} -DCMAKE_INSTALL_LIBDIR=${root}/lib
+  -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DENABLE_SHARED=OFF -DREQUIRE_SIMD=ON -DWITH_CRT_DLL=ON
+  -DWITH_TURBOJPEG=OFF)
 run(${CMAKE_COMMAND} --build ${root}/build --config Release --parallel 4 --target install)

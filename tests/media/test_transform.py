@@ -1,5 +1,6 @@
 import os
 import random
+import time
 
 import numpy as np
 import pytest
@@ -65,6 +66,18 @@ def test_workers_serve_every_epoch_of_a_loader():
     loader = fl.Loader(transformed(lambda _: os.getpid()).shuffle().batch(2), workers=1)
     [pid] = {pid for _ in range(3) for batch in loader for pid in batch["image"]}
     assert pid != os.getpid()
+
+
+def test_a_worker_that_grows_is_kept():
+    def grow(_):
+        if not hasattr(os, "ballast"):
+            os.ballast = np.ones(350_000_000, np.uint8)
+            time.sleep(1.1)  # loky looks at a worker's memory once a second.
+        return os.getpid()
+
+    pids = fl.range(6).map(grow, backend="processes", num_parallel_calls=1)
+    with fl.options(block_rows=1):
+        assert len(set(pids)) == 1
 
 
 def test_a_row_that_fails_is_named_and_can_be_left_out():

@@ -23,6 +23,9 @@ from feedline.ops.call import Call, Outcome
 from feedline.ops.dispatch import Work
 
 _MOST_FUNCTIONS = 32  # that one worker keeps
+# loky replaces a worker that grows by 300 MB. Importing PyTorch or loading a model takes as much,
+# and would do so again in every new worker.
+_NO_MEMORY_LIMIT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 
 
 class ProcessPool(Executor):
@@ -32,7 +35,7 @@ class ProcessPool(Executor):
         import loky  # It needs no `__main__` guard, and notices a dead worker.
 
         super().__init__(1, "feedline-processes")
-        self._processes = loky.ProcessPoolExecutor(count)
+        self._processes = loky.ProcessPoolExecutor(count, env=_NO_MEMORY_LIMIT)
         self._signals: SimpleQueue[None] = SimpleQueue()
         self.submit(self._shut_down_when_closed, waiting := threading.Event())
         waiting.wait()
