@@ -13,6 +13,7 @@ from feedline.data.cursor import START
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.skipped import Skipped
 from feedline.errors import one_of, warn, whole
+from feedline.ops.processes import lasting_workers, process_workers
 from feedline.plan.node import INFINITE, Node, plan_in
 from feedline.plan.rewrite import rewrite
 from feedline.sharing import states
@@ -216,6 +217,7 @@ class LoaderCore:
         self.finishing: tuple[int, GlobalPlan] | None = None
         self._lengths: dict[tuple[int | None, int], int] = {}
         self._has_warned = False
+        self._processes = lasting_workers(self.workers or None)  # They serve every epoch.
 
     def loader_with(self, **changes: Any) -> Loader:
         """Another loader, at the start of epoch 0."""
@@ -244,7 +246,13 @@ class LoaderCore:
     def plan(self, epoch: int = 0) -> Node:
         """This rank's batches."""
         plan = self.plan_for(epoch).for_rank(*self.ranks, epoch)
-        return rewrite(plan, lambda n: n.with_workers(self.workers)) if self.workers else plan
+        return rewrite(plan, self._in_processes)
+
+    def _in_processes(self, step: Any) -> Node:
+        if self.workers:
+            return step.with_workers(self.workers)  # type: ignore[no-any-return]
+        asks = getattr(step, "backend", None) is process_workers
+        return replace(step, backend=self._processes) if asks else step  # type: ignore[no-any-return]
 
     def length(self, epoch: int) -> int:
         """The steps in an epoch, or INFINITE."""

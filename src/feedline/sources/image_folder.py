@@ -23,7 +23,7 @@ class ImageFolder(FileNames):
     field = "image"
 
     given_classes: Given = setting("classes")
-    files: Index = argument()  # each row's number in the listing
+    listed: Index = argument()  # each row's number in the listing
     values: dict[str, Nest] = argument()  # each row's other fields
 
     def field_names(self) -> Sequence[str]:
@@ -34,10 +34,10 @@ class ImageFolder(FileNames):
 
     @property
     def length(self) -> int:
-        return len(self.files)
+        return len(self.listed)
 
     def rows_at(self, run: Run, rows: Index) -> Block:
-        files, values = self.files[rows], map_leaves(lambda column: column.take(rows), self.values)
+        files, values = self.listed[rows], map_leaves(lambda column: column.take(rows), self.values)
         return self.block_of(run, files).with_data({"image": Numbers(files), **values})
 
 
