@@ -61,6 +61,9 @@ def write_tar(path: Path, images: list[bytes], labels: Any) -> None:
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client hangs up on its idle connections when it ends."""
+
 
 class Ranges(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
