@@ -18,7 +18,6 @@ from feedline.storage import rate_limits
 from feedline.storage.clients import Client, S3Client, Version, failure_for
 from feedline.storage.disk_cache import CachedFile
 from feedline.storage.hub import HubClient
-from feedline.storage.locations import split_location
 from feedline.storage.outputs import Output, SpooledOutput
 from feedline.storage.store import File, Folder, StorageOptions, Store
 from feedline.storage.urls import public, scrubbed, without_query
@@ -134,7 +133,7 @@ class RemoteStore(Store):
                 return [self.download(file, gaps[0])]
             return list(download_all(partial(self.download, file), gaps, _RANGES_AHEAD))
 
-        folder = f"{self._client.endpoint} {split_location(public(file.location))[0]}"
+        folder = f"{self._client.endpoint} {public(file.location).rpartition('/')[0]}/"
         version = file.location, file.size, file.stamp
         entry = CachedFile(options.disk_cache, options.disk_cache_limit, folder, *version)
         return entry.read(span, download)
