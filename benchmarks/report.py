@@ -86,7 +86,7 @@ def _reached(peer: dict[str, Any]) -> bool:
 
 def misses(summary: Summary) -> list[str]:
     slow = [
-        f"{peer['ratio']:.3g}× beside {name}; at least {peer['target']:.3g}×"
+        f"{peer['ratio']:.3f}× ({name}); at least {peer['target']:.3g}×"
         for name, peer in _peers(summary)
         if not _reached(peer)
     ]
