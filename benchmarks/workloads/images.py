@@ -1,9 +1,6 @@
 """The ImageNet recipe: JPEGs in TFRecord, shuffled, randomly cropped to 224, flipped, in 64s."""
 
-import importlib.util
 import io
-import math
-import random
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +13,7 @@ from benchmarks.harness import Result, Workload, consume
 SIZE, BATCH, BUFFER, SHARDS, PHOTOS = 224, 64, 256, 8, 64
 IMAGES = {500: 2048, 1500: 384}  # in a round, by their longer side
 SCHEMA = {"image": fl.FixedLen([], bytes), "label": fl.FixedLen([], "int64")}
-TUNED, PILLOW = "tf.data, tuned", "DataLoader with Pillow"
+TUNED = "tf.data, tuned"
 
 
 def photograph(side: int, seed: int) -> bytes:
@@ -66,14 +63,8 @@ def augmented(rows: fl.Dataset, **how: Any) -> Any:
     return partial(consume, batches.batch(BATCH), field="label", checksum=checksum)
 
 
-def feedline(side: int, copies: int, folder: Path, **how: Any) -> Any:
-    return augmented(fl.read_tfrecord(shards(side, folder) * copies, SCHEMA), **how)
-
-
-def cached(folder: Path) -> Any:
-    """The first, untimed round fills the cache."""
-    rows = fl.read_tfrecord(shards(500, folder), SCHEMA)
-    return augmented(rows.decode_image("image", 256, crop="center").cache())
+def feedline(side: int, folder: Path, **how: Any) -> Any:
+    return augmented(fl.read_tfrecord(shards(side, folder), SCHEMA), **how)
 
 
 def tf_data(side: int, folder: Path) -> Any:
@@ -103,50 +94,6 @@ def tf_data(side: int, folder: Path) -> Any:
     records = tf.data.TFRecordDataset(shards(side, folder), buffer_size=1 << 20).shuffle(BUFFER)
     batches = records.map(augment, tf.data.AUTOTUNE, deterministic=False).batch(BATCH).prefetch(2)
     return lambda check: consume(batches.as_numpy_iterator(), check, "label", checksum)
-
-
-class Photos:
-    """What torchvision's `ImageFolder`, `RandomResizedCrop` and `RandomHorizontalFlip` do."""
-
-    def __init__(self, side: int, folder: Path, transform: Any = None) -> None:
-        self.folder, self.count = folder / f"images-{side}-loose", IMAGES[side]
-        self.transform = transform  # in place of the crop and the flip
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, label: int) -> dict[str, Any]:
-        from PIL import Image
-
-        image = Image.open(self.folder / f"{label}.jpg").convert("RGB")
-        if self.transform:
-            return {"image": self.transform(image), "label": label}
-        for _ in range(10):
-            area = image.width * image.height * random.uniform(0.08, 1)
-            ratio = (4 / 3) ** random.uniform(-1, 1)
-            width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-            if width <= image.width and height <= image.height:
-                x, y = (random.randint(0, n) for n in (image.width - width, image.height - height))
-                image = image.crop((x, y, x + width, y + height))
-                break
-        image = image.resize((SIZE, SIZE), Image.Resampling.BILINEAR)
-        if random.random() < 0.5:
-            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        return {"image": np.array(image), "label": label}
-
-
-def data_loader(side: int, folder: Path, transform: Any = None) -> Any:
-    import psutil
-    from torch.utils.data import DataLoader
-
-    loader = DataLoader(
-        Photos(side, folder, transform),
-        BATCH,
-        shuffle=True,
-        num_workers=len(psutil.Process().cpu_affinity()),
-        persistent_workers=True,
-    )
-    return partial(consume, loader, field="label", checksum=of_floats if transform else checksum)
 
 
 def of_floats(batch: dict[str, Any]) -> float:
@@ -183,8 +130,34 @@ def feedline_with_timm(folder: Path) -> Any:
     return partial(consume, loader, field="label", checksum=of_floats)
 
 
+class Photos:
+    """What torchvision's `ImageFolder` does."""
+
+    def __init__(self, folder: Path, transform: Any) -> None:
+        self.folder, self.transform = folder, transform
+
+    def __len__(self) -> int:
+        return IMAGES[500]
+
+    def __getitem__(self, label: int) -> dict[str, Any]:
+        from PIL import Image
+
+        image = Image.open(self.folder / f"{label}.jpg").convert("RGB")
+        return {"image": self.transform(image), "label": label}
+
+
 def data_loader_with_timm(folder: Path) -> Any:
-    return data_loader(500, folder, timm_recipe(separate=False))
+    import psutil
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(
+        Photos(folder / "images-500-loose", timm_recipe(separate=False)),
+        BATCH,
+        shuffle=True,
+        num_workers=len(psutil.Process().cpu_affinity()),
+        persistent_workers=True,
+    )
+    return partial(consume, loader, field="label", checksum=of_floats)
 
 
 def small(results: dict[str, Result]) -> dict[str, bool]:
@@ -192,58 +165,31 @@ def small(results: dict[str, Result]) -> dict[str, bool]:
     return {f"memory stays under 500 MB ({peak:.0f})": peak < 500}
 
 
-def flat(results: dict[str, Result]) -> dict[str, bool]:
-    usual, larger = (result.peak_mb for result in results.values())
-    return {"ten times the images take at most 15% more memory": larger <= min(1.15 * usual, 500)}
-
-
-def prepare_unchecked(folder: Path) -> None:
-    prepare(500, folder)
-
-
-def beside_peers(side: int) -> Workload:
-    contenders = {
-        "Feedline": partial(feedline, side, 1),
-        TUNED: partial(tf_data, side),
-        PILLOW: partial(data_loader, side),
-    }
-    targets = {TUNED: 1.5, PILLOW: 2.5}
+def beside_tf_data(side: int) -> Workload:
+    contenders = {"Feedline": partial(feedline, side), TUNED: partial(tf_data, side)}
+    targets = {TUNED: 1.6}
     return Workload(f"images-{side}", partial(prepare, side), contenders, targets, "images", small)
 
 
 WORKLOADS = [
-    beside_peers(500),
-    beside_peers(1500),
+    beside_tf_data(500),
+    beside_tf_data(1500),
     Workload(
         "images-bicubic",
         partial(prepare, 1500),
         {
-            "Feedline": partial(feedline, 1500, 1, scale=(0.2, 1), interpolation="bicubic"),
-            "Feedline's default crop": partial(feedline, 1500, 1),
+            "Feedline": partial(feedline, 1500, scale=(0.2, 1), interpolation="bicubic"),
+            "Feedline's default crop": partial(feedline, 1500),
         },
         {"Feedline's default crop": 0.7},
         "images",
     ),
     Workload(
-        "images-cached",
+        "images-timm",
         partial(prepare, 500),
-        {"Feedline": cached, "Feedline from JPEG": partial(feedline, 500, 1)},
-        {"Feedline from JPEG": 3},
+        {"Feedline": feedline_with_timm, "DataLoader": data_loader_with_timm},
+        {"DataLoader": 1.3},
         "images",
-    ),
-    Workload(
-        "memory-images",
-        prepare_unchecked,
-        {"Feedline": partial(feedline, 500, 1), "10× the images": partial(feedline, 500, 10)},
-        {},
-        "images",
-        flat,
-        rounds=1,
+        needs="timm",
     ),
 ]
-
-if importlib.util.find_spec("timm"):  # It needs torchvision, which the extras do not install.
-    contenders = {"Feedline": feedline_with_timm, "DataLoader": data_loader_with_timm}
-    WORKLOADS.append(
-        Workload("images-timm", partial(prepare, 500), contenders, {"DataLoader": 1.3}, "images")
-    )

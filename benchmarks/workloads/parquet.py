@@ -1,4 +1,4 @@
-"""Parquet to shuffled batches of two matrices, beside Polars and NumPy."""
+"""Parquet to shuffled batches of matrices, beside Polars and NumPy."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,19 +36,26 @@ class Shape:
     def sparse(self) -> list[str]:
         return [f"i{i}" for i in range(self.integers)]
 
+    @property
+    def matrices(self) -> dict[str, list[str]]:
+        return {"dense": self.dense} | ({"sparse": self.sparse} if self.integers else {})
+
     def paths(self, folder: Path) -> list[Path]:
         return [folder / self.name / f"part-{i:02}.parquet" for i in range(self.files)]
 
 
 CLICKS = Shape("parquet", 10, 100_000, 13, 26, "float32", "int64", "snappy", 100_000)
+WIDE = Shape("parquet-wide", 4, 100_000, 100, 0, "float32", "int32", "zstd", 100_000)
 # Fewer, wider files with many row groups, as Spark or Polars would leave them.
-WIDE = Shape("parquet-wide", 3, 120_000, 90, 10, "float64", "int32", "zstd", 20_000)
+MIXED = Shape("parquet-mixed", 3, 120_000, 90, 10, "float64", "int32", "zstd", 20_000)
 
 
 def checksum(batch: dict[str, Any]) -> float:
     """Independent of the order of rows, but not of their columns or of the label beside them."""
-    dense, sparse = np.abs(batch["dense"], dtype=np.float64), batch["sparse"] % 101
-    sums = sum(matrix @ np.arange(1.0, matrix.shape[1] + 1) for matrix in (dense, sparse))
+    matrices = [np.abs(batch["dense"], dtype=np.float64)]
+    if "sparse" in batch:
+        matrices.append(batch["sparse"] % 101)
+    sums = sum(matrix @ np.arange(1.0, matrix.shape[1] + 1) for matrix in matrices)
     return float(sums @ (batch["label"] + 1.0))
 
 
@@ -71,7 +78,7 @@ def prepare(shape: Shape, folder: Path) -> float:
 def feedline(shape: Shape, folder: Path) -> Any:
     def batches() -> fl.Dataset:
         rows = fl.read_parquet(shape.paths(folder))
-        matrices = rows.select("label", dense=shape.dense, sparse=shape.sparse)
+        matrices = rows.select("label", **shape.matrices)
         return matrices.shuffle(BUFFER).batch(BATCH)
 
     return lambda check: consume(batches(), check, "label", checksum)
@@ -87,8 +94,9 @@ def polars(shape: Shape, folder: Path) -> Any:
             arrays = {
                 "label": frame["label"].to_numpy(),
                 "dense": frame.select(shape.dense).cast(pl.Float32).to_numpy(order="c"),
-                "sparse": frame.select(shape.sparse).to_numpy(order="c"),
             }
+            if shape.integers:
+                arrays["sparse"] = frame.select(shape.sparse).to_numpy(order="c")
             order = random.permutation(len(frame))
             for start in range(0, len(order), BATCH):
                 rows = order[start : start + BATCH]
@@ -107,8 +115,8 @@ WORKLOADS = [
         shape.name,
         partial(prepare, shape),
         {"Feedline": partial(feedline, shape), PEER: partial(polars, shape)},
-        {PEER: 1.3},
+        {PEER: target},
         checks=memory,
     )
-    for shape in (CLICKS, WIDE)
+    for shape, target in [(CLICKS, 1.7), (WIDE, 1.5), (MIXED, 1.5)]
 ]
