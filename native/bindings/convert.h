@@ -68,6 +68,7 @@ auto sized(size_t size, Kernel kernel) {
 void bind_delivery(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_arrow(nb::module_& module);
+void bind_pages(nb::module_& module);
 void bind_csv(nb::module_& module);
 void bind_csv_line(nb::module_& module);
 void bind_tokens(nb::module_& module);

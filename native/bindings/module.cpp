@@ -6,6 +6,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // Python need not free every object before it exits.
   bind_formats(module);
   bind_arrow(module);
+  bind_pages(module);
   bind_csv(module);
   bind_csv_line(module);
   bind_json(module);

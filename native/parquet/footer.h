@@ -15,6 +15,7 @@ struct ColumnChunk {
   int64_t string_bytes = -1;  // of all the values, once they are decoded
   int64_t data_page = -1, dictionary_page = -1;
   int64_t longest_extreme = -1;  // the bytes of the least or the greatest value
+  int64_t codec = -1;
 };
 
 // Each row group's column chunks in turn, from a FileMetaData in Thrift's compact protocol. Throws

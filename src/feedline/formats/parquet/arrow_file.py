@@ -47,6 +47,11 @@ class ArrowFile:
                 _open_files.add(self)
         self._ranges = _Ranges(file, () if self._stream else prefetch)
 
+    @property
+    def local(self) -> pa.OSFile | None:
+        """The open file, unless it is read through its store."""
+        return self._stream
+
     def open(self, **settings: Any) -> pq.ParquetReader:
         reader = pq.ParquetReader()
         with self.reading():

@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,16 +22,24 @@ from feedline.storage.store import File
 _FIRST_READ = 64 * KIB
 _CACHED_COLUMN_CHUNKS = 100_000  # Each takes about 700 bytes in a parsed footer.
 
-# As in native/parquet/footer.h, which says what the members mean.
-_COLUMN_CHUNK = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            *("type", "encodings", "values", "nulls", "compressed", "uncompressed"),
-            *("string_bytes", "data_page", "dictionary_page", "longest_extreme"),
-        )
-    ]
-)
+
+class ColumnChunk(NamedTuple):
+    """As in native/parquet/footer.h, which says what the members mean."""
+
+    type: int
+    encodings: int
+    values: int
+    nulls: int
+    compressed: int
+    uncompressed: int
+    string_bytes: int
+    data_page: int
+    dictionary_page: int
+    longest_extreme: int
+    codec: int
+
+
+_COLUMN_CHUNK = np.dtype([(name, np.int64) for name in ColumnChunk._fields])
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from feedline.config import KIB, MIB, Options
 from feedline.data.columns import Index
 from feedline.formats.parquet.arrow_file import ArrowFile, Unreadable
 from feedline.formats.parquet.footer import Footer
+from feedline.formats.parquet.pages import decoded_batches
 from feedline.formats.parquet.sizes import Estimate, Field, block_bytes, estimates, extents
 from feedline.storage.store import File
 
@@ -151,10 +152,18 @@ class GroupReader:
         source, reader = self.opened() if shared else self.open()
         leaves = [leaf for field in fields for leaf in field.leaves]
         left = int(self.footer.starts[number + 1] - self.footer.starts[number])
+        given = 0
+        if shared and source.local:
+            for batch in decoded_batches(source.local, self.footer, number, fields, rows):
+                given, left = given + 1, left - len(batch)
+                yield batch
+        if not left:
+            return
         with source.reading():
             batches = reader.iter_batches(rows, [number], leaves, use_threads=False)
+            rest = islice(batches, given, None)
             while left:
-                batch = next(batches, None)
+                batch = next(rest, None)
                 if batch is None or len(batch) != min(rows, left):
                     raise pa.ArrowInvalid("a row group has fewer rows than the footer says")
                 left -= len(batch)

@@ -1,0 +1,74 @@
+// The decoder of Parquet pages, on a local file.
+#include "../parquet/pages.h"
+
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "convert.h"
+
+#ifndef _WIN32
+#include <unistd.h>
+#endif
+
+namespace feedline {
+namespace {
+
+using namespace parquet;
+
+// Its bytes [start, stop), the width of a value, and whether it is nullable.
+using Chunk = std::tuple<uint64_t, uint64_t, size_t, bool>;
+
+void create(PageDecoder* self, const std::vector<Chunk>& chunks, int codec, size_t rows) {
+  if (codec != kUncompressed && codec != kSnappy && codec != kZstd)
+    throw nb::value_error("no such codec");
+  std::vector<Column> columns(chunks.size());
+  for (size_t i = 0; i < chunks.size(); ++i)
+    std::tie(columns[i].at, columns[i].end, columns[i].width, columns[i].nullable) = chunks[i];
+  new (self) PageDecoder(std::move(columns), static_cast<Codec>(codec), rows);
+}
+
+// Fills the buffers, and gives a bitmap or None for each. Gives None if the decoder declines.
+nb::object read_batch(PageDecoder& decoder, [[maybe_unused]] int file, size_t rows,
+                      nb::list buffers, nb::handle decompress) {
+  std::vector<Borrowed<char>> held;
+  std::vector<std::span<char>> outputs;
+  for (const nb::handle buffer : buffers) {
+    const Bytes bytes = held.emplace_back(buffer).bytes();
+    outputs.emplace_back(const_cast<char*>(bytes.data()), bytes.size());
+  }
+  std::vector<Borrowed<char>> made;
+  Source source;
+  source.read = [&]([[maybe_unused]] uint64_t start, size_t size, [[maybe_unused]] char* to) {
+#ifdef _WIN32
+    require(!size);
+#else
+    require(pread(file, to, size, start) == static_cast<ssize_t>(size));
+#endif
+  };
+  source.decompress = [&](Bytes compressed, size_t size) {
+    nb::gil_scoped_acquire acquired;
+    made.clear();
+    char* const start = const_cast<char*>(compressed.data());
+    const auto view = nb::steal(PyMemoryView_FromMemory(start, compressed.size(), PyBUF_READ));
+    if (!view.is_valid()) throw nb::python_error();
+    return made.emplace_back(decompress(view, size)).bytes();
+  };
+  try {
+    nb::list bitmaps;
+    for (auto& bitmap : without_gil([&] { return decoder.read(rows, outputs, source); }))
+      bitmaps.append(bitmap.size() ? to_numpy(bitmap) : nb::none());
+    return bitmaps;
+  } catch (const Declined&) {
+    return nb::none();
+  }
+}
+
+}  // namespace
+
+void bind_pages(nb::module_& module) {
+  nb::class_<PageDecoder>(module, "PageDecoder")
+      .def("__init__", create)
+      .def("read", read_batch, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace feedline
