@@ -308,8 +308,12 @@ def test_skipped_rows_are_reported_once(save, tmp_path):
 
 
 def test_a_workers_warning_reaches_the_caller(save, tmp_path):
-    with pytest.warns(fl.FeedlineWarning, match="overflows"):
-        convert(fl.read_csv(save("x\n1.5\n1e300\n")), tmp_path / "out", 2)
+    def careless(row):
+        fl.range(3).shuffle()
+        return row
+
+    with pytest.warns(fl.FeedlineWarning, match="returns a new dataset"):
+        convert(fl.read_csv(save("x\n1.5\n2\n")).map(careless), tmp_path / "out", 2)
 
 
 def test_conversion_refuses_an_order_that_it_cannot_keep(uneven, tmp_path):

@@ -16,6 +16,7 @@ from support import check_resume, elements, everywhere, plain
 import feedline as fl
 from feedline.data.collector import _stacked, collect
 from feedline.data.lists import describe_type
+from feedline.data.narrowing import Narrowing
 from feedline.data.structure import iterate_rows, map_leaves
 from feedline.data.values import snapshot
 from feedline.engine.run import Run
@@ -97,7 +98,7 @@ def test_the_native_collector_agrees_with_python():
             for _ in range(6)
         ]
         expected = described(_stacked(list(map(snapshot, given))))
-        assert described(collect(iter(given), MIB)) == expected, given
+        assert described(collect(iter(given), MIB, Narrowing())) == expected, given
 
 
 def test_an_empty_list_fits_lists_of_any_depth():

@@ -157,7 +157,7 @@ def rename_nodes(package):
 
 # Other classes than their own use these by name, which the simple renaming above does not follow.
 SHARED_FIELDS = {"fn", "seed", "rank", "world_size", "remainder", "fields", "each_epoch"}
-SHARED_FIELDS |= {"cycle_length", "buffer_size", "shuffle_files"}
+SHARED_FIELDS |= {"cycle_length", "buffer_size", "shuffle_files", "length"}
 CHECK = """
 import json, sys, warnings, released, feedline
 warnings.simplefilter("ignore")
