@@ -2,7 +2,6 @@
 // passes through no Python object.
 #include "../common/short_strings.h"
 #include "../text/fingerprint.h"
-#include "bytes_pool.h"
 #include "convert.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -86,9 +85,8 @@ nb::object to_bytes_array(Data data, Integers offsets) {
   const npy_intp size = strings.size();
   nb::object result = checked(PyArray_SimpleNew(1, &size, NPY_OBJECT));  // filled with null
   auto** items = static_cast<PyObject**>(PyArray_DATA(as_array(result)));
-  static BytesPool pool;
   for (size_t i = 0; i < strings.size(); ++i)
-    if (!(items[i] = pool.make(strings[i]))) throw nb::python_error();
+    items[i] = nb::bytes(strings[i].data(), strings[i].size()).release().ptr();
   return result;
 }
 
