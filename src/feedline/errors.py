@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 Name = TypeVar("Name")
@@ -70,6 +71,15 @@ def excerpt(value: Any, width: int = 60) -> str:
     """A short, escaped rendering of a user's value."""
     text = repr(value[:width] if isinstance(value, str | bytes) else value)
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def no_field(name: Any, names: Iterable[Any]) -> KeyError:
+    """The error for a field that is not among `names`. It suggests the nearest, in any case."""
+    names = list(names)
+    folded = {str(known).casefold(): known for known in names}
+    close = get_close_matches(str(name).casefold(), folded, 1)
+    hint = f"did you mean {folded[close[0]]!r}?" if close else f"there are {excerpt(names, 300)}"
+    return KeyError(f"no field {name!r}; {hint}")
 
 
 def whole(name: str, value: Any, least: int | None = None) -> int:

@@ -349,7 +349,6 @@ def test_batches_before_a_bad_image_are_delivered():
         (lambda: few().decode_image("image", interpolation="area"), "'bicubic' or"),
         (lambda: few().decode_image("image", masks="label"), "'label' has rank 0"),
         (lambda: few().decode_image("image", masks="label", transform=id), "cannot follow"),
-        (lambda: few().decode_image("photo"), r"no field 'photo'.*\['image', 'label'\]"),
         (lambda: few().decode_image("label"), "'label' is int64"),
         (lambda: few().batch(2).decode_image("image"), "before batching"),
         (lambda: few().decode_image("image", 8).decode_image("image", channels=1), "channels=3"),

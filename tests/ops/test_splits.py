@@ -149,7 +149,7 @@ def test_a_state_is_refused_for_a_split_by_something_else(save):
     state = labelled(save).split([0.5, 0.5])[0].iterator().state_dict()
     with pytest.raises(ValueError, match="by = None and now has 'pair'"):
         labelled(save).split([0.5, 0.5], by="pair")[0].iterator().load_state_dict(state)
-    with pytest.raises(KeyError, match="by='pairs' is not a field"):
+    with pytest.raises(KeyError, match="no field 'pairs'; did you mean 'pair'"):
         list(labelled(save).split([0.5, 0.5], by="pairs")[0])
 
 

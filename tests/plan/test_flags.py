@@ -26,6 +26,7 @@ from feedline.engine.run import Run
 from feedline.media.check import CheckImages
 from feedline.media.paths import ReadPaths, Root
 from feedline.ops.batch import Rows
+from feedline.ops.known_fields import known_fields
 from feedline.plan.node import Node
 from feedline.sources.partitions import Ranges, RowRange
 from feedline.training.predictions import SourceOrder
@@ -190,6 +191,7 @@ CASES = {
     "Fetch tokens": Data.tokens,
     "GetItem": Data.indexable,
     "Select": lambda d: d.rows.select("ids"),
+    "Drop": lambda d: d.rows.drop("n"),
     "AsTuple": lambda d: d.rows.as_tuple("ids", "n"),
     "WithOrigin": lambda d: d.rows.with_origin(),
     "Prefetch": lambda d: d.rows.prefetch(),
@@ -526,6 +528,13 @@ def test_a_wrong_flag_would_be_noticed(flag, tmp_path):
 
     names = ["Split by field", "Shard", "Shuffle", "Map"] if flag in PROMISES else CASES
     assert any(noticed(Case(name, tmp_path)) for name in names)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_field_that_a_node_gives_would_be_refused(name, tmp_path):
+    node = Case(name, tmp_path).node
+    if (names := known_fields(node)) is not None:
+        assert set(fl.Dataset(node).at(0)) <= set(names)
 
 
 def test_every_flag_and_every_node_has_a_case():

@@ -62,6 +62,7 @@ PIPELINES = {
     "filter": lambda _: numbers().filter(lambda x: x % 3),
     "filter_batches": lambda _: numbers().filter_batches(lambda x: x % 5 < 2),
     "take_while": lambda _: numbers().take_while(lambda x: x < 8),
+    "drop": lambda d: fl.read_csv(d / "*.csv").shuffle(5).drop("t"),
     "select": lambda d: fl.read_csv(d / "*.csv").select("t", x=["n", "n"]).as_tuple("x", "t"),
     "flat_map": lambda _: numbers(6).flat_map(lambda n: fl.range(n).shuffle(3)),
     "interleave": lambda d: fl.list_files(d / "*.csv").interleave(

@@ -161,6 +161,22 @@ def test_predictions_for_each_token_are_written_at_their_own_widths(tmp_path):
     assert [row["prediction"].tolist() for row in written] == expected
 
 
+@pytest.mark.parametrize("wrap", [lambda batches: batches, fl.Loader])
+def test_predictions_carry_an_id_that_the_model_does_not_get(wrap, tmp_path):
+    rows = fl.from_tensor_slices({"name": list("abcde"), "x": np.arange(5), "y": np.arange(5) + 7})
+    predict = fl.Estimator(Recorder).predict
+    labelled = predict(wrap(rows.as_tuple("name", "x", "y").shuffle().batch(2)), with_id=True)
+    found = sorted((r["id"], r["prediction"], r["label"]) for r in labelled.to_arrow().to_pylist())
+    assert found == [(name, 10 * n, n + 7) for n, name in enumerate("abcde")]
+
+    pairs = wrap(rows.as_tuple({"name": "name", "y": "y"}, "x").shuffle().batch(2))
+    with open(predict(pairs, with_id=True, in_source_order=True).write_csv(tmp_path / "o")[0]) as f:
+        found = [(r["id/name"], r["prediction"], r.get("label")) for r in csv.DictReader(f)]
+    assert found == [(name, str(10 * n), None) for n, name in enumerate("abcde")]
+    with pytest.raises(TypeError, match=r"takes \(id, features\)"):
+        list(predict(wrap(rows.batch(2)), with_id=True))
+
+
 def test_a_model_must_predict_for_each_row():
     estimator = fl.Estimator(Recorder)
     estimator.model.predict = lambda features: features[:1]

@@ -14,6 +14,7 @@ from feedline.api.fields import FieldMethods
 from feedline.api.frameworks import FrameworkMethods
 from feedline.api.functions import FunctionMethods
 from feedline.api.language import LanguageMethods
+from feedline.api.looking import LookingMethods
 from feedline.api.media import MediaMethods
 from feedline.api.migration import explains_arguments, no_such_method
 from feedline.api.order import OrderMethods
@@ -26,7 +27,7 @@ from feedline.errors import whole
 from feedline.ops.cache import Cache, MemoryStore
 from feedline.ops.cache_file import FileStore
 from feedline.ops.call import AUTOTUNE
-from feedline.ops.fields import check_positions
+from feedline.ops.fields import check_choices, check_positions
 from feedline.ops.prefetch import Prefetch
 from feedline.plan.node import INFINITE, Node
 from feedline.sharing.distribute import check_equal_steps
@@ -49,6 +50,7 @@ class _DatasetType(ABCMeta):  # With plain `type`, no subclass could also have a
 class Dataset(
     FunctionMethods,
     FieldMethods,
+    LookingMethods,
     OrderMethods,
     StatefulMethods,
     BatchMethods,
@@ -68,6 +70,7 @@ class Dataset(
         if not isinstance(plan, Node):
             raise TypeError("make a dataset with a source, such as fl.from_tensor_slices(data)")
         check_equal_steps(plan)
+        check_choices(plan)
         check_positions(plan)
         self._plan = plan
 

@@ -33,8 +33,18 @@ class FieldMethods(DatasetBase):
         return self._wrap(fields.Select(self._plan, {name: name for name in names} | chosen))
 
     @must_use
+    def drop(self, *names: str) -> Dataset:
+        """Leaves these fields out of each dict. As with `select`, a reader does not decode them."""
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("drop takes names, as in drop('a', 'b') or drop(*names)")
+        return self._wrap(fields.Drop(self._plan, names) if names else self._plan)
+
+    @must_use
     def as_tuple(self, *choices: Choices) -> Dataset:
-        """Turns dicts into tuples of the fields chosen as in `select`; by default, of all."""
+        """Turns dicts into tuples of the fields chosen as in `select`; by default, of all.
+
+        A dict of choices gives a dict, as in `as_tuple({"age": "age", "x": ["a", "b"]}, "label")`.
+        """
         return self._wrap(fields.AsTuple(self._plan, tuple(map(checked, choices))))
 
     @must_use

@@ -9,6 +9,7 @@ from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
 from feedline.errors import name_list, one_of, whole
 from feedline.ops.blend import progress
+from feedline.ops.known_fields import check_fields
 from feedline.storage.listing import Path
 from feedline.storage.store import StorageOptions
 
@@ -58,6 +59,7 @@ class LanguageMethods(DatasetBase):
         fields = tuple(name_list(field))
         if len(set(fields)) != len(fields) or len(fields) not in (1, 2):
             raise ValueError(f"field must be one name, or a prompt's and a completion's: {field!r}")
+        check_fields(self._plan, fields)
         adapter = adapt(tokenizer)
         template = ChatTemplate(tokenizer) if getattr(tokenizer, "chat_template", None) else None
         end = None if eos is None or eos is False else adapter.id_of(eos)

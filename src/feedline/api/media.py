@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
 from feedline.errors import whole
+from feedline.ops.known_fields import check_fields
 from feedline.plan.node import EpochCounter
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class MediaMethods(DatasetBase):
         from feedline.media import image_arguments as checked
         from feedline.media.images import DecodeImage
 
+        check_fields(self._plan, field, boxes, masks)
         step = DecodeImage(
             self._plan,
             field,
@@ -131,6 +133,7 @@ class MediaMethods(DatasetBase):
         for name, given in ("offset", offset), ("duration", duration):
             if not isinstance(given, str | int | None):
                 raise TypeError(f"{name} must name the field that holds it, and is {given!r}")
+        check_fields(self._plan, field, offset, duration)
         return self._wrap(
             DecodeAudio(
                 self._plan,

@@ -22,7 +22,7 @@ _ON_THE_MODULE = (
     "sample_from_datasets zip"
 )
 _ON_A_DATASET = (
-    "bucket_by_sequence_length cardinality get_single_element group_by_window ignore_errors "
+    "at bucket_by_sequence_length cardinality get_single_element group_by_window ignore_errors "
     "rejection_resample scan take_while unbatch unique"
 )
 _OPTIONS = "set threads and memory in `with fl.options(...):`; the order needs no option"
@@ -77,7 +77,6 @@ _NAMES |= {name: _METHODS[name] for name in ("load", "save", "snapshot")} | _by_
         "gfile match_filenames_once matching_files": "write fl.list_files(pattern)",
         # Operators
         "assert_cardinality": "call ds.count() once, and len(ds) then works",
-        "at": "write ds.skip(index).take(1).get_single_element()",
         "copy_to_device prefetch_to_device": "write ds.to_torch(device=...) or ds.to_jax()",
         "dense_to_ragged_batch dense_to_sparse_batch": "write ds.ragged_batch(n)",
         "distributed_save": _METHODS["save"],

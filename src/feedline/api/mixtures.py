@@ -10,6 +10,7 @@ from feedline.api.migration import explains_arguments
 from feedline.data.columns import Array
 from feedline.errors import whole
 from feedline.ops.blend import Blend, Phase
+from feedline.ops.known_fields import check_fields
 from feedline.ops.sample import SampleFromDatasets
 from feedline.plan.node import plan_of
 
@@ -49,6 +50,8 @@ def sample_from_datasets(
         names, datasets = tuple(datasets), list(datasets.values())
         if not all(isinstance(name, str) and name and "/" not in name for name in names):
             raise ValueError(f"the datasets' names must be text with no slash, not {list(names)}")
+    for dataset in datasets:
+        check_fields(plan_of(dataset), by)
     scheduled = isinstance(weights, Mapping) and not any(isinstance(key, str) for key in weights)
     entries: Any = weights if scheduled else {0: weights}
     shares = {start: _checked(given, len(datasets), names) for start, given in entries.items()}

@@ -14,6 +14,7 @@ from feedline.ops.call import AUTOTUNE
 from feedline.ops.combine import concatenate
 from feedline.ops.ignore_errors import shuffle_first
 from feedline.ops.interleave import FlatMap, Interleave
+from feedline.ops.known_fields import check_fields
 from feedline.ops.lottery import KeyField
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import split
@@ -110,6 +111,7 @@ class OrderMethods(DatasetBase):
             strict: Refuses a split that could leak rows or miss its shares, such as one of shuffled
                 batches or overlapping windows. With False, each element goes by its origin anyway.
         """
+        check_fields(self._plan, by, stratify)
         parts = split(self._plan, fractions, whole("seed", seed), by, stratify, bool(strict))
         return tuple(map(self._wrap, parts))
 

@@ -13,6 +13,7 @@ from feedline.api.discarded import must_use
 from feedline.errors import function, whole
 from feedline.ops.balance import balance
 from feedline.ops.group import GroupByWindow, Unique
+from feedline.ops.known_fields import check_fields
 from feedline.ops.resample import RejectionResample
 from feedline.ops.scan import Accumulate
 
@@ -91,6 +92,7 @@ class StatefulMethods(DatasetBase):
         """
         if not isinstance(by, str | int):
             raise TypeError(f"by must be a field, not {by!r}; make the field in a map first")
+        check_fields(self._plan, by)
         shares = None
         if weights is not None:
             given = weights if isinstance(weights, Mapping) else dict(enumerate(weights))

@@ -112,5 +112,34 @@ class WriterMethods(DatasetBase):
             storage_options,
         )
 
+    def write_jsonl(
+        self,
+        prefix: Path,
+        shards: int = 1,
+        compression: str | None = None,
+        overwrite: bool = False,
+        *,
+        names: Names = None,
+        nested: bool = True,
+        storage_options: StorageOptions = None,
+    ) -> list[str]:
+        """Like `write_tfrecord`, with a JSON object on each line. A missing value is null.
+
+        `compression` is None, "gzip" or "zstd". A dict inside an element becomes an object, or
+        with `nested=False` a key `outer/inner` for each of its fields.
+        """
+        from feedline.writing.json import JsonLinesEncoder
+
+        return self._write(
+            JsonLinesEncoder(),
+            prefix,
+            shards,
+            compression,
+            overwrite,
+            names,
+            storage_options,
+            nested=nested,
+        )
+
     def _write(self, encoder: Encoder, *arguments: Any, **more: Any) -> list[str]:
         return Writer(encoder, *arguments, **more).write(Rows(self._plan))

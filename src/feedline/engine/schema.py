@@ -18,6 +18,8 @@ from feedline.errors import printable
 from feedline.plan.node import Node
 from feedline.plan.rewrite import peel, rewrite, without
 
+_STEP_WIDTH, _MOST_FIELDS = 160, 16  # in a dataset's `repr`
+
 
 @dataclass(frozen=True)
 class ArraySpec:
@@ -112,11 +114,31 @@ def summarize(plan: Node) -> str:
     base, steps = peel(plan)
     while base.inputs:
         base, steps = (first := peel(base.inputs[0]))[0], [*first[1], base, *steps]
-    text = f"<Dataset {'.'.join(map(repr, [base, *steps]))}"
+    text = f"<Dataset {'.'.join(map(_short_step, [base, *steps]))}"
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         if (schema := known_schema(plan)) is not None:
-            text += f" of {schema}"
+            text += f" of {_short_schema(schema)}"
     return printable(text) + ">"
+
+
+def _short_step(node: Node) -> str:
+    """A step may list thousands of fields."""
+    if len(text := repr(node)) <= _STEP_WIDTH or not node.inputs:
+        return text
+    return f"{text[: _STEP_WIDTH - 30]} ... {text[-25:]}"
+
+
+def _short_schema(schema: Nest) -> str:
+    """Of many fields it shows the first and the last few, since a label is often last."""
+    if isinstance(schema, dict):
+        parts = [f"{name!r}: {_short_schema(part)}" for name, part in schema.items()]
+    elif type(schema) is tuple and len(schema) > 1:
+        parts = list(map(_short_schema, schema))
+    else:
+        return repr(schema)
+    if len(parts) > _MOST_FIELDS:
+        parts[6:-2] = [f"... {len(parts) - 8:,} more"]
+    return ("{%s}" if isinstance(schema, dict) else "(%s)") % ", ".join(parts)
 
 
 def spec_of(block: Block, unsure: bool = False) -> Nest:

@@ -1,9 +1,8 @@
 """Operators that rearrange the fields of each element."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
@@ -17,8 +16,9 @@ from feedline.data.origins import ROW_MASK
 from feedline.data.structure import Nest, map_leaves
 from feedline.engine.run import Run
 from feedline.engine.schema import preview, sample
-from feedline.errors import excerpt
+from feedline.errors import excerpt, no_field
 from feedline.formats.base import Projection
+from feedline.ops.known_fields import known_fields
 from feedline.plan.node import Node, RowWise, setting
 from feedline.plan.rewrite import chain, peel
 
@@ -186,6 +186,37 @@ class AsTuple(Selection):
         return replace(self, fields=self.assemble(choices))
 
 
+@dataclass(frozen=True, eq=False)
+class Drop(RowWise):
+    kind = "drop"
+
+    fields: tuple[str, ...] = setting("fields")
+
+    def others(self, names: Collection[Any]) -> list[Any]:
+        if absent := [name for name in self.fields if name not in names]:
+            raise no_field(absent[0], names)
+        dropped = set(self.fields)
+        if not (kept := [name for name in names if name not in dropped]):
+            raise ValueError(f"drop would leave none of the fields {excerpt(list(names), 300)}")
+        return kept
+
+    def transform(self, run: Run, block: Block) -> Block:
+        if not isinstance(block.data, dict):
+            raise TypeError("drop takes dict elements; for some parts of a tuple, use as_tuple")
+        return block.with_data({name: block.data[name] for name in self.others(block.data)})
+
+    def optimize(self) -> Node:
+        """Has the source read only the other fields. A later `select` can then narrow it again."""
+        source, steps = peel(self.input, lambda step: step.ignores_fields)
+        if not (names := source.field_names()):
+            return self
+        kept = self.others(dict.fromkeys(names))
+        narrowed = source.project(kept)
+        if list(narrowed.field_names() or ()) != kept:  # It still gives the cheap ones.
+            steps.append(Select(narrowed, {name: name for name in kept}))
+        return chain(narrowed, steps)
+
+
 class WithOrigin(RowWise):
     kind = "with_origin"
 
@@ -211,9 +242,7 @@ class _Names:
             return key
         if not isinstance(key, str) and -len(self.names) <= key < len(self.names):
             return self.names[key]
-        close = get_close_matches(str(key), list(map(str, self.names)), 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"there are {excerpt(self.names, 300)}"
-        raise KeyError(f"no field {key!r}; {hint}")
+        raise no_field(key, self.names)
 
     def _each(self, keys: Sequence[Key | slice]) -> Iterator[Any]:
         for key in keys:
@@ -345,19 +374,32 @@ def _stack_strings(parts: list[Strings]) -> Strings:
     return flat.take(index.ravel()).reshape(rows, index.shape[1:])
 
 
+def check_choices(plan: Node) -> None:
+    """Refuses a `select`, `as_tuple` or `drop` that does not fit the fields, if those are known."""
+    if not isinstance(plan, Selection | Drop) or (names := known_fields(plan.input)) is None:
+        return
+    if isinstance(plan, Drop):
+        plan.others(dict.fromkeys(names))
+        return
+    resolver = _Names(names)
+    for choice in plan.choices(names):
+        resolver.resolve(choice)
+
+
 def check_positions(plan: Node) -> None:
     """Refuses a position that means another field with the partition columns than without them,
     if the reader appended those unasked."""
     if not isinstance(plan, Selection):
         return
-    waiting = list(plan.inputs)
+    waiting, dropped = list(plan.inputs), set[str]()
     while waiting:
         if isinstance(node := waiting.pop(), Selection):
             continue
         waiting += node.inputs
+        dropped.update(node.fields if isinstance(node, Drop) else ())
         if not (unasked := getattr(node, "unasked_fields", ())):
             continue
-        every = _Names(node.field_names() or ())
+        every = _Names(name for name in node.field_names() or () if name not in dropped)
         own = _Names(name for name in every.names if name not in unasked)
         for choice in plan.choices(every.names):
             with suppress(KeyError):  # Only one of the two has such a field.

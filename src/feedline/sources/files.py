@@ -143,8 +143,9 @@ class ReadFiles(FileSource):
         return self.kind, sorted(self.settings().items()), given, self.files, keys
 
     def __repr__(self) -> str:
-        fused = self.decoder.fused
-        return FileSource.__repr__(self) + (f".{fused!r}" if fused else "")
+        fused, kept = self.decoder.fused, self.decoder.kept
+        narrowed = f".select({', '.join(map(repr, kept))})" if kept else ""
+        return FileSource.__repr__(self) + narrowed + (f".{fused!r}" if fused else "")
 
     # Reading in order
 

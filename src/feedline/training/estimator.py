@@ -207,7 +207,9 @@ class Estimator:
         source = input_from(input_fn)
         return self._evaluate(self._trained(), source, metrics)
 
-    def predict(self, input_fn: Input, *, in_source_order: bool = False) -> Dataset:
+    def predict(
+        self, input_fn: Input, *, in_source_order: bool = False, with_id: bool = False
+    ) -> Dataset:
         """A dataset of dict batches: `origin`, `prediction` and, if the input has one, `label`.
 
         The model runs as the result is iterated or written, with the weights that it has then.
@@ -216,9 +218,12 @@ class Estimator:
             input_fn: Gives batches of `(features, labels)`, or of features alone.
             in_source_order: Sorts the rows by file and row, on disk if they exceed the memory
                 limit, and gives them 1,024 at a time.
+            with_id: Each batch is a tuple that starts with an id, as `as_tuple("id", columns)`
+                makes it. That part, which may be a dict of several fields, goes to the output's
+                `id` and not to the model.
         """
         plan = input_from(input_fn).for_prediction()
-        return Dataset(predictions(plan, self._trained().predict, in_source_order))
+        return Dataset(predictions(plan, self._trained().predict, in_source_order, with_id))
 
     @cached_property
     def _adapter(self) -> Adapter:

@@ -26,9 +26,12 @@ from feedline.training.inputs import check_batched, count_rows
 _SORTED_BATCH = 1024
 
 
-def predictions(plan: Node, predict: Callable[[Nest], Nest], in_source_order: bool) -> Node:
+def predictions(
+    plan: Node, predict: Callable[[Nest], Nest], in_source_order: bool, with_id: bool
+) -> Node:
     def predicted(origin: dict[str, Any], element: Nest) -> dict[str, Any]:
         check_batched(plan, element)
+        carried, element = _without_id(element) if with_id else ({}, element)
         labelled = isinstance(element, tuple) and len(element) == 2
         features = element[0] if isinstance(element, tuple) and len(element) <= 2 else element
         prediction = map_leaves(np.asarray, predict(features))
@@ -42,7 +45,7 @@ def predictions(plan: Node, predict: Callable[[Nest], Nest], in_source_order: bo
         if not np.ndim(origin["row"]):  # The source gave the batch whole.
             origin = map_leaves(lambda value: np.full(rows, value), origin)
         label = {"label": element[1]} if labelled else {}
-        return {"origin": origin, "prediction": prediction, **label}
+        return {"origin": origin, **carried, "prediction": prediction, **label}
 
     result = Map(WithOrigin(plan), predicted)
     if not in_source_order:
@@ -51,6 +54,16 @@ def predictions(plan: Node, predict: Callable[[Nest], Nest], in_source_order: bo
         raise ValueError("an endless input cannot be sorted; leave out repeat(), or use take(n)")
     # Unlike `batch`, plain grouping accepts rows that were padded to different lengths.
     return Batch(SourceOrder(Unbatch(result)), _SORTED_BATCH, False, collate.group)
+
+
+def _without_id(element: Nest) -> tuple[dict[str, Nest], Nest]:
+    """The output's field "id", and the element as it would be with no id."""
+    if not isinstance(element, tuple) or len(element) not in (2, 3):
+        raise TypeError(
+            "with_id=True takes (id, features) or (id, features, labels); choose them with "
+            ".as_tuple('id', ['a', 'b'], 'label')"
+        )
+    return {"id": element[0]}, element[1] if len(element) == 2 else element[1:]
 
 
 @dataclass(frozen=True, eq=False)

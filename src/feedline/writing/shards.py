@@ -75,13 +75,7 @@ class Writer:
 
     def columns(self, data: Nest) -> Columns:
         """An element's fields by the names that they are written with."""
-        flat = named_columns(data, self.names)
-        if not self.nested:
-            return flat
-        if not isinstance(data, dict):
-            names = data._fields if self.names is None else name_list(self.names)
-            data = dict(zip(names, data if isinstance(data, tuple) else (data,)))
-        return dict(_as_dicts(data))
+        return nested_columns(data, self.names) if self.nested else named_columns(data, self.names)
 
     def deal(self, run: Run, blocks: Iterator[Block], sinks: Sequence[Sink]) -> None:
         """Encodes and writes all shards at once on the pool, while the next rows are being read."""
@@ -146,6 +140,15 @@ def _dealt(blocks: Iterable[Block], shards: Sequence[_Shard]) -> Iterator[Callab
         for first in range(min(len(block), count)):
             yield shards[(position + first) % count].task(block, range(first, len(block), count))
         position += len(block)
+
+
+def nested_columns(data: Nest, names: Sequence[str] | str | None) -> Columns:
+    """Like `named_columns`, but the dicts inside an element stay whole."""
+    named_columns(data, names)  # It refuses names that do not fit.
+    if not isinstance(data, dict):
+        names = data._fields if names is None else name_list(names)
+        data = dict(zip(names, data if isinstance(data, tuple) else (data,)))
+    return dict(_as_dicts(data))
 
 
 def _as_dicts(nest: Nest) -> Nest:
