@@ -11,12 +11,15 @@ from feedline.api.discarded import must_use
 from feedline.errors import name_list, one_of, whole
 from feedline.ops import collate
 from feedline.ops.axes import Axes
-from feedline.ops.batch import Batch, PaddedBatch, RaggedBatch, Unbatch, Window
+from feedline.ops.batch import Batch, PaddedBatch, RaggedBatch, Unbatch
 from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, Length
 from feedline.ops.collate import Collate
 from feedline.ops.collator import Collator
+from feedline.ops.lottery import KeyField, key_field
 from feedline.ops.pack import BestFitPack, Pack
 from feedline.ops.split import check_unbroken
+from feedline.ops.window import Window
+from feedline.plan.rewrite import peel
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
@@ -130,16 +133,35 @@ class BatchMethods(DatasetBase):
 
     @must_use
     def window(
-        self, size: int, shift: int | None = None, stride: int = 1, drop_remainder: bool = False
+        self,
+        size: int,
+        shift: int | None = None,
+        stride: int = 1,
+        drop_remainder: bool = False,
+        *,
+        by: KeyField | None = None,
+        strict: bool = True,
     ) -> Dataset:
         """Sliding windows as arrays: window k holds elements `k * shift + j * stride`, j < `size`.
 
-        `shift` is `size` by default. Short windows at the end come unless `drop_remainder`.
+        Args:
+            size: The elements in a window.
+            shift: How far apart windows begin. Default: `size`.
+            stride: How far apart a window's elements are.
+            drop_remainder: Leaves out the short windows at the end, or at the end of each series.
+            by: A field that names each row's series, a list of such fields, or a function of an
+                element. No window crosses a change of it, and windows begin anew after each.
+            strict: Refuses a value of `by` that comes back after another, as in a table that is
+                sorted by time. With False, each run of equal values is a series of its own.
         """
         check_unbroken(self._plan)
+        by = key_field("by", by)
+        if by is not None and strict and any(step.repeats for step in peel(self._plan)[1]):
+            raise ValueError("after repeat, each series comes again; call window(by=) before it")
         steps = whole("size", size, 1), whole("shift", size if shift is None else shift, 1)
+        stride = whole("stride", stride, 1)
         return self._wrap(
-            Window(self._plan, *steps, whole("stride", stride, 1), bool(drop_remainder))
+            Window(self._plan, *steps, stride, bool(drop_remainder), by, bool(strict))
         )
 
     @must_use

@@ -1,16 +1,15 @@
-"""Batches of a fixed number of rows, windows, and the way back to rows."""
+"""Batches of a fixed number of rows, and the way back to rows."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
 import numpy as np
 
-from feedline.data.block import Block, discard, join
-from feedline.data.columns import Column, expand_ranges, offsets_of
+from feedline.data.block import Block, join
+from feedline.data.columns import Column
 from feedline.data.cursor import START, Cursor, Point
-from feedline.data.feed import Backlog, Feed
+from feedline.data.feed import Feed
 from feedline.data.lists import Lists, as_lists, densify
 from feedline.data.structure import leaves, map_leaves, map_named
 from feedline.engine.run import Run
@@ -167,54 +166,3 @@ def unbatch(block: Block) -> Block:
         rows.origins = block.origins.take(owners)
     rows.keys = None if block.keys is None else mix(block.keys[owners], within)
     return rows
-
-
-@dataclass(frozen=True, eq=False)
-class Window(Unary):
-    """The restart point is the "input" cursor at a window's first row."""
-
-    kind = "window"
-    groups_rows = True
-
-    size: int = setting("size")
-    shift: int = setting("shift")
-    stride: int = setting("stride")
-    drop_remainder: bool = setting("drop_remainder")
-
-    @property
-    def _span(self) -> int:
-        return (self.size - 1) * self.stride + 1
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether a row can be in two windows."""
-        return math.lcm(self.shift, self.stride) < self._span
-
-    def read(self, run: Run, point: Point) -> Iterator[Block]:
-        backlog, gap = Backlog(), 0
-        for block in run.open(self.input, point.get("input", START)):
-            for kept in discard([block], gap):
-                backlog.add(kept)
-            gap = max(0, gap - len(block))
-            if count := len(range(0, len(backlog) - self._span + 1, self.shift)):
-                yield from self._windows(run, backlog.rows(), count)
-                gap = max(0, count * self.shift - len(backlog))
-                backlog.drop(count * self.shift)
-        if len(backlog) and not self.drop_remainder:
-            yield from self._windows(run, backlog.rows(), len(range(0, len(backlog), self.shift)))
-
-    def _windows(self, run: Run, rows: Block, count: int) -> Iterator[Block]:
-        step = max(1, run.rows_per_block(rows) // self.size)
-        for first in range(0, count, step):
-            starts = np.arange(first, min(first + step, count)) * self.shift
-            lengths = np.minimum((len(rows) - starts - 1) // self.stride + 1, self.size)
-            offsets = offsets_of(lengths)
-            within = expand_ranges(np.zeros_like(starts), offsets)
-            members = rows.take(np.repeat(starts, lengths) + within * self.stride)
-            windows = collate.dense(run, members, offsets)
-            windows.origins = rows.origins.take(starts[: len(windows)])
-            yield windows.at(input=rows.cursor.advanced(first * self.shift))
-
-    def output_count(self, counts: Sequence[int]) -> int:
-        short = self._span - 1 if self.drop_remainder else 0
-        return scaled(counts[0], lambda n: len(range(0, n - short, self.shift)))

@@ -1,7 +1,7 @@
 """Lots: the number in [0, 1) that decides which part of a `split` a row belongs to."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -22,7 +22,19 @@ from feedline.plan.node import Node
 from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, fraction_of, mix
 
-KeyField: TypeAlias = Callable[..., Any] | str | int  # a field, or a function of an element
+# A field, a list of fields, or a function of an element.
+KeyField: TypeAlias = Callable[..., Any] | str | int | Sequence[str | int]
+
+
+def key_field(argument: str, given: KeyField | None) -> KeyField | None:
+    """The user's argument, with several fields as a tuple."""
+    if given is None or callable(given) or isinstance(given, str | int):
+        return given
+    if given and isinstance(given, list | tuple) and all(isinstance(f, str | int) for f in given):
+        return tuple(given)
+    raise TypeError(
+        f"{argument} must be a field or a function, or a list of fields, not {excerpt(given)}"
+    )
 
 
 @dataclass(frozen=True)
@@ -143,6 +155,8 @@ def hashed(
 
 
 def _field_of(data: Nest, field: Any, argument: str) -> Nest:
+    if isinstance(field, tuple):
+        return tuple(_field_of(data, one, argument) for one in field)
     names = list(data) if isinstance(data, dict) else range(len(data) * isinstance(data, tuple))
     if field not in names and isinstance(field, int) and -len(names) <= field < len(names):
         field = names[field]

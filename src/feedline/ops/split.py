@@ -14,11 +14,11 @@ from feedline.data.columns import Array, Index
 from feedline.data.cursor import Point
 from feedline.data.origins import first_origins
 from feedline.engine.run import Run
-from feedline.errors import excerpt
-from feedline.ops.batch import Unbatch, Window
-from feedline.ops.lottery import KeyField, Lottery, Strata
+from feedline.ops.batch import Unbatch
+from feedline.ops.lottery import KeyField, Lottery, Strata, key_field
 from feedline.ops.map import RowFilter
 from feedline.ops.positions import Take
+from feedline.ops.window import Window
 from feedline.plan.node import Node, setting, tuning
 from feedline.plan.seeds import fraction_of
 from feedline.sources.files import FileSource
@@ -151,9 +151,7 @@ def split(
         raise ValueError(
             f"fractions must be shares that add up to 1, such as [0.8, 0.2], not {fractions}"
         )
-    for name, given in ("by", by), ("stratify", stratify):
-        if not (given is None or callable(given) or isinstance(given, str | int)):
-            raise TypeError(f"{name} must be a field or a function, not {excerpt(given)}")
+    by, stratify = key_field("by", by), key_field("stratify", stratify)
     if stratify is not None and (plan.endless or plan.has("single_use")):
         why = "split before repeat()" if plan.endless else "write the generator's rows to a file"
         raise ValueError(f"stratify= reads all rows once before any part does; {why}")

@@ -203,7 +203,8 @@ class StoredCounts(Counts):
 
     def _count(self, partitions: Partitions, first: int, last: int) -> _Tally:
         inner: set[bool] = set()
-        numbers = [np.zeros(0, np.uint8)]
+        numbers: list[Array] = [np.zeros(0, np.uint8)]
+        row = first
         with Run.start(
             self.plan,
             **self.draws._asdict(),
@@ -214,8 +215,13 @@ class StoredCounts(Counts):
             for block, places, rows in _placed(keyed, self.source, partitions, first, last):
                 found = np.full(rows, UNREADABLE, np.int64)
                 found[places] = self._measure(run, block) if block else 0
-                numbers.append(found.astype(np.min_scalar_type(found.max(initial=0))))
+                numbers.append(self.to_store(found, row))
+                row += rows
         return _Tally(np.concatenate(numbers), any(inner))
+
+    def to_store(self, numbers: Index, first: int) -> Array:
+        """What is kept of the numbers of some rows, which begin at row `first`."""
+        return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
     def _measure(self, run: Run, rows: Block) -> Index:
         """Origins tell which row an element is from. Where they cannot, each row runs alone."""

@@ -26,6 +26,7 @@ from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation, uniform
 from feedline.sharing.counts import Counts, Given
 from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
+from feedline.sharing.windows import WindowSource
 from feedline.sources.downloads import REQUESTS
 from feedline.sources.files import ReadFiles
 from feedline.sources.partitions import PartitionedSource, Partitions, RandomAccessSource, RowRange
@@ -357,10 +358,12 @@ class RowDeal(Deal):
         shuffles = self.deck.shuffle and self.deck.partitions.rows > len(self.deck.partitions)
 
         def rows(readers: dict[tuple[int, int], _Reader]) -> Iterator[Block]:
+            seed = derive(order.seed, window.number)
+            if shuffles and isinstance(source, WindowSource):
+                return source.read_shuffled(run, window.ranges, window.later, readers, seed)
             blocks = _read(run, source, window, readers)
             if not shuffles:
                 return blocks
-            seed = derive(order.seed, window.number)
             if window.ranges.rows <= self.deck.rows_in_memory:
                 return _shuffled_in_memory(run, blocks, seed)
             return shuffled(run, Feed(blocks), window.ranges.rows, lambda _: seed)

@@ -25,6 +25,7 @@ from feedline.sharing.changes import History
 from feedline.sharing.slots import RankBatches, RankRows
 from feedline.sharing.streams import Streams
 from feedline.sharing.upgrade import FirstStreams
+from feedline.sharing.windows import WindowSource
 from feedline.sources.partitions import PartitionedSource
 from feedline.state.ranks import shares_in
 
@@ -205,7 +206,7 @@ class GlobalPlan:
             lean = replace(lean, batch=replace(self.batch, assemble=group))
         plan, cursor = lean.for_rank(0, 1, epoch), START.advanced(step)
         merges = (
-            n.groups_rows or (n.inputs[1:] and not n.keeps_elements)
+            n.groups_rows or isinstance(n, WindowSource) or (n.inputs[1:] and not n.keeps_elements)
             for n in self.streams.rows.walk()
         )
         if not any(merges):

@@ -26,6 +26,7 @@ from feedline.sharing.counts import Counts, Draws, Measure, Sharers, SplitCounts
 from feedline.sharing.dealing import Deal, deals_in, largest_divisor
 from feedline.sharing.deck import FAIR_SAMPLE, Deck, RowDeal, sample_size
 from feedline.sharing.packs import PackCounts, PackDeal
+from feedline.sharing.windows import with_windows_as_sources
 from feedline.sources.partitions import PartitionedSource
 
 Made = TypeVar("Made")
@@ -47,10 +48,12 @@ class Streams:
     def __init__(
         self, rows: Node, batch_size: int, wanted: int | None, obstacle: str | None = None
     ):
+        self.sharers = Sharers()
         shared = _with_caches_as_sources(rows)
+        if wanted != 1:  # A single stream counts nothing.
+            shared = with_windows_as_sources(shared, self.sharers)
         self.obstacle = obstacle or _obstacle(shared)
         self.rows = rows if self.obstacle else shared
-        self.sharers = Sharers()
         self.resumed: Callable[[Node], Node] = _same  # leaves out what other settings have given
         self._batch_size, self._wanted = batch_size, wanted
         self._made: dict[Hashable, Any] = {}  # counts and decks of the latest plan
@@ -120,7 +123,8 @@ class Streams:
         assert isinstance(source, PartitionedSource)
         least = 4 * sample_size(drifts) * self.number
         make = partial(Deck, source, shuffle, counts, least, joined and not shuffle)
-        deck = self._once((source, shuffle and shuffle.counter, counts, joined), make)
+        key = source, shuffle and shuffle.counter, counts, joined, self.sharers.stale
+        deck = self._once(key, make)
         deal = RowDeal(rows, deck, drifts=drifts)
         return replace(deal, counter=shuffle.counter) if shuffle else deal
 
