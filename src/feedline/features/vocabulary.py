@@ -147,6 +147,8 @@ class Vocabulary:
         before a count; with `"\\n"` each whole line is a word, whatever it looks like. The other
         arguments are those of `Vocabulary`, and are by default those that `save` kept.
 
+        The file may have LF or CRLF line ends and a byte-order mark, and may be gzipped.
+
         Raises:
             DataError: A line is empty or repeats an earlier one, or the lines need a `delimiter`.
         """

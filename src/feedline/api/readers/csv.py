@@ -41,7 +41,8 @@ def read_csv(
             1 MiB as int64, float64, bool or text. ISO 8601 dates and times are read on request,
             as `"datetime64[D]"` or `"datetime64[us]"`.
         defaults: The value of missing cells: a dict by column, a list with an entry for each
-            column that is read, or one value for all columns that it fits.
+            column that is read, or one value for all columns that it fits. Unlike TensorFlow's
+            `record_defaults`, a list does not set the types. Its entry `[]` means no default.
         na_values: More spellings of a missing cell, for all columns or as a dict by column.
         delimiter: One or more characters. By default the one in a first line such as `sep=;`, or
             whichever of comma, semicolon, tab and bar fits the first rows.
@@ -49,7 +50,7 @@ def read_csv(
             plain text, as they are in many TSV files. `"auto"` is `'"'`, except that a quoted cell
             is an error if it joins lines that each look like a row.
         escape: A character, usually a backslash, that makes a following quote, delimiter, line
-            end or escape plain.
+            end or escape plain. Before any other character it is kept, as in a Windows path.
         decimal: The decimal mark. By default a point, or a comma where the file plainly has one.
         thousands: The mark that groups digits. By default the one that a column plainly has.
         encoding: Any that Python knows.

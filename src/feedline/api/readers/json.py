@@ -30,7 +30,9 @@ def read_jsonl(
         partitions: Whether to append a key for each `key=value` folder, as `read_parquet` does.
         dtype: A type for all keys, or a dict by key. `"json"` delivers a value of any shape as
             `json.loads` gives it. Any other type holds for all the values inside a list or an
-            object. Name an inner key as `{"meta": {"id": str}}` or `{"meta/id": str}`.
+            object. Name an inner key as `{"meta": {"id": str}}` or `{"meta/id": str}`. `str`
+            keeps a number or a boolean as it is written, a number type takes `"17"`, and an
+            integer type takes `17.0`.
         defaults: What replaces missing values, also inside lists and objects: a dict like that of
             `dtype`, or one value for all the keys that it suits.
         encoding: The files' text encoding.

@@ -11,7 +11,10 @@ from feedline.storage.names import CONLL, TEXT
 
 
 def read_text(files: Files, *, encoding: str = "utf-8", **options: Unpack[ReadOptions]) -> Dataset:
-    """Each line as a `str`, empty ones too, without its line end or a byte-order mark."""
+    """Each line as a `str`, empty ones too, without its line end or a byte-order mark.
+
+    Lines end in LF or CRLF. CR alone ends them only in a file whose first 16 KiB have no LF.
+    """
     return file_dataset(
         files, options, lambda _, encoding: Lines(encoding), extensions=TEXT, encoding=encoding
     )
@@ -30,6 +33,10 @@ def read_conll(
     Each element is a dict with an array of text for each of `columns`; None leaves a column out.
     `words_only` leaves out CoNLL-U's multiword ranges (`1-2`) and empty nodes (`1.1`). By default
     that is done in files whose lines start with CoNLL-U's IDs.
+
+    If a file's first 64 KiB have a tab between two values, only tabs separate its columns, and a
+    `# comment` before a sentence is passed over. Otherwise spaces separate them. A `-DOCSTART-`
+    line ends a sentence too. Skipping a bad line leaves out its whole sentence.
     """
     from feedline.formats.conll import Conll
 

@@ -26,6 +26,9 @@ def decode_csv(
 ) -> list[Any]:
     """Parses one CSV line, or an array of them, as `tf.io.decode_csv` does. `read_csv` is faster.
 
+    Unlike TensorFlow, it refuses hexadecimal floats and numbers that overflow, and it keeps a quote
+    inside an unquoted field.
+
     Args:
         lines: A string, or a list or array of strings.
         record_defaults: For each column, the value of an empty field, which also sets the type:
