@@ -10,7 +10,7 @@ validation:
 nav:
   - Home: index.md
   - Start:
-      - guide.md
+      - Tour: guide.md
       - training.md
       - from-tf-data.md
       - choosing.md
