@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from feedline.errors import DataError, whole
+from feedline.errors import DataError, one_of, whole
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -28,6 +28,7 @@ class Options:
     max_image_pixels: int = 80_000_000
     disk_cache: str | None = None
     disk_cache_limit: int | None = None
+    progress: bool | None = None
     # The engine sets these two.
     sharers: int = 1  # inputs that are open side by side, and so share the memory
     columns: int = 0  # of the widest source
@@ -111,6 +112,7 @@ def options(
     max_image_pixels: int | None = None,
     disk_cache: str | os.PathLike[str] | None = None,
     disk_cache_limit: int | None = None,
+    progress: bool | None = None,
 ) -> Iterator[None]:
     """Sets resources and limits for the iterations and writes that start inside the `with` block.
 
@@ -130,10 +132,16 @@ def options(
         disk_cache: A local folder that keeps the bytes fetched from remote files, for later epochs
             and runs. A machine's processes can share it. Default: nothing is kept.
         disk_cache_limit: The most bytes in that folder. Default: half of the disk's free space.
+        progress: Whether counting, caching, fitting and writing show a bar on standard error. True
+            shows it at once, also in a log. Default: on a terminal or in a notebook, after two
+            seconds, on rank 0.
     """
     given = {name: value for name, value in locals().items() if value is not None}
     for name, value in given.items():
-        given[name] = _cache_folder(value) if name == "disk_cache" else whole(name, value, 1)
+        if name == "progress":
+            one_of(name, value, True, False)
+        else:
+            given[name] = _cache_folder(value) if name == "disk_cache" else whole(name, value, 1)
     with using(replace(current_options(), **given)):
         yield
 

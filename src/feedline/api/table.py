@@ -31,7 +31,7 @@ def _parts(value: Any) -> Mapping[Any, Any]:
 
 def cell(value: Any, width: int = _CELL_WIDTH) -> str:
     """A value as one short line, in which nothing acts on a terminal. None is left blank."""
-    if isinstance(value, list | Ragged) or getattr(value, "ndim", 0):
+    if isinstance(value, list | Ragged) or getattr(value, "ndim", 0) > 0:
         return _sequence(value, width)
     if isinstance(value, dict):
         return _shortened(json.dumps(value, ensure_ascii=False, default=str), width)

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feedline.cli.inputs import Kind, Reading, kind_by_name, with_reading_flags
-from feedline.cli.terminal import progress
+from feedline.engine.progress import progress
 from feedline.errors import printable
 from feedline.formats.tfrecord.examples import Examples
 from feedline.plan.node import Node, plan_of
@@ -78,12 +78,12 @@ def convert(
     else:
         encoder = CsvEncoder(escape_formulas) if target is Target.csv else JsonLinesEncoder()
 
-    with progress("Converting") as advance:
+    with progress("Converting") as bar:
 
         def count(more: int) -> None:
             nonlocal rows
             rows += more
-            advance(more)
+            bar.advance(more)
 
         writer = Writer(
             encoder, prefix, shards, compression, overwrite, progress=count, nested=nested

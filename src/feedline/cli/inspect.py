@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feedline.cli.inputs import Reading, with_reading_flags
-from feedline.cli.terminal import progress
+from feedline.engine.progress import progress
 from feedline.inspection.page import page
 from feedline.inspection.snippet import python_call
 from feedline.inspection.survey import Survey
@@ -30,8 +30,8 @@ def inspect(
     if html and html.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"--html takes the page to write, such as report.html, not {str(html)!r}")
     reader, arguments = reading.call(files)
-    with progress("Inspecting") as advance:
-        survey = Survey(plan_of(reader(files, **arguments)), advance)
+    with progress("Inspecting") as bar:
+        survey = Survey(plan_of(reader(files, **arguments)), bar.advance)
     report = survey.report(python_call(survey, files, arguments))
     if html:
         html.parent.mkdir(parents=True, exist_ok=True)

@@ -1,14 +1,9 @@
-"""Messages and progress on standard error."""
+"""Messages on standard error."""
 
 import ast
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from feedline.errors import DataError, printable
 
@@ -53,20 +48,3 @@ def _as_flag(match: re.Match[str]) -> str:
         return f"--{name} "
     key, value = (ast.literal_eval(part) if part[0] in "'\"" else part for part in entry)
     return f"--{name} {shlex.quote(f'{key}={value}')}"
-
-
-@contextmanager
-def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar that is told how many more rows are done. It shows only on a terminal."""
-    if not (console := Console(stderr=True)).is_terminal:
-        yield lambda _: None
-        return
-    columns = (
-        TextColumn(title),
-        BarColumn(),
-        TextColumn("{task.completed:,} rows"),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda rows: bar.advance(task, rows)

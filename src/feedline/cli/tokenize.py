@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from feedline.cli.inputs import Reading, with_reading_flags
-from feedline.cli.terminal import progress
+from feedline.engine.progress import progress
 from feedline.errors import printable
 from feedline.language.messages import CHAT_FIELDS
 from feedline.plan.node import plan_of
@@ -50,12 +50,12 @@ def tokenize(
     rows = rows.tokenize(loaded, field, eos=end, max_length=max_length, may_omit=omitted)
     plan = plan_of(rows.select("input_ids"))
 
-    with progress("Tokenizing") as advance:
+    with progress("Tokenizing") as bar:
 
         def count(more_documents: int, more_tokens: int) -> None:
             nonlocal documents, tokens
             documents, tokens = documents + more_documents, tokens + more_tokens
-            advance(more_documents)
+            bar.advance(more_documents)
 
         writer = TokenWriter(prefix, overwrite=overwrite, progress=count)
         if ray:

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from feedline.cli.inputs import Kind, Reading, first_file, kind_of, with_reading_flags
-from feedline.cli.terminal import complain, progress
+from feedline.cli.terminal import complain
+from feedline.engine.progress import progress
 from feedline.engine.run import Run
 from feedline.errors import DataError, FeedlineWarning
 from feedline.plan.node import plan_of
@@ -30,10 +31,10 @@ def verify(
         problems = [
             DataError("this shard is missing from its set", path) for path in absent_shards(found)
         ]
-        with Run.start(plan) as run, progress("Verifying") as advance:
+        with Run.start(plan) as run, progress("Verifying") as bar:
             for block in run.execute(plan):
                 rows += len(block)
-                advance(len(block))
+                bar.advance(len(block))
     count = len(problems) + run.shared.skipped.count
     for problem in (problems + run.shared.skipped.errors)[:_SHOWN]:
         complain("error", problem)

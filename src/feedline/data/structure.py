@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from feedline import _native
 from feedline.data.columns import Column
-from feedline.errors import name_list
+from feedline.errors import name_list, no_field
 
 Nest: TypeAlias = Any
 _BRANCHES = dict, tuple
@@ -45,7 +45,7 @@ def spread(setting: Any, nest: Nest) -> Nest:
     """A setting for each leaf of `nest`, from one for all or for some parts. The rest get None."""
     if isinstance(nest, dict) and isinstance(setting, dict):
         if unknown := [key for key in setting if key not in nest]:
-            raise ValueError(f"there is no field {unknown[0]!r}; the fields are {list(nest)}")
+            raise no_field(unknown[0], nest)
         return {key: spread(setting.get(key), part) for key, part in nest.items()}
     if isinstance(nest, tuple) and isinstance(setting, tuple):
         if len(setting) != len(nest):

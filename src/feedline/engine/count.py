@@ -1,5 +1,6 @@
 """Counting a plan's elements, by reading as little of it as will do."""
 
+from feedline.engine.progress import progress
 from feedline.engine.run import Run
 from feedline.plan.node import UNKNOWN, Node, counters_of
 from feedline.plan.rewrite import optimize, peel, without
@@ -67,4 +68,5 @@ def _read(plan: Node, epoch: int) -> int:
     with Run.start(plan, dict.fromkeys(counters_of(plan), epoch)) as run:
         # Loading and decoding come last where they can, and do not change the count.
         plan = peel(optimize(plan), lambda step: step.deferred and step.one_to_one)[0]
-        return sum(map(len, run.execute(plan)))
+        with progress("Counting") as bar:
+            return sum(map(len, bar.track(run.execute(plan))))

@@ -10,6 +10,7 @@ from feedline.data.block import Block, join
 from feedline.data.columns import Array, Column, Dense, Strings, type_name
 from feedline.data.lists import Lists, densify, flatten
 from feedline.data.narrowing import least_rounding_to, survive_float32
+from feedline.engine.progress import progress, rows_in
 from feedline.engine.run import Run
 from feedline.errors import DataError, excerpt, whole
 from feedline.features.numbering import Rules
@@ -53,9 +54,9 @@ def fit_columns(
         size = None if max_size is None else whole("max_size", max_size, 1) + 1
         return Vocabulary._from_counts(counts, 1, size, [padding], Rules(num_oov_buckets))
 
-    with Run.start(plan) as run:
+    with Run.start(plan) as run, progress("Fitting", rows_in(plan)) as bar:
         run = replace(run, keyed=run.keyed or bool(buckets))
-        for block in run.deliverable(run.execute(plan)):
+        for block in bar.track(run.deliverable(run.execute(plan))):
             for name, column in block.data.items():
                 if widths.setdefault(name, width := _width(name, column)) != width:
                     raise _uneven(name)

@@ -17,8 +17,9 @@ from feedline.data.columns import Array, Column, Dense, Numbers, numpy_view, typ
 from feedline.data.feed import Feed
 from feedline.data.lists import densify, describe_type
 from feedline.data.values import to_column
+from feedline.engine.progress import progress, rows_in
 from feedline.engine.run import Run
-from feedline.errors import DataError, excerpt, name_list, whole
+from feedline.errors import DataError, excerpt, name_list, no_field, whole
 from feedline.ops.batch import Rows
 from feedline.plan.node import plan_of
 from feedline.storage.commit import write_atomically
@@ -85,8 +86,8 @@ class Statistics:
             raise ValueError("this dataset is endless; fit it before repeat(), or use take(n)")
         moments: dict[str, _Moments] = {}
         distinct: dict[str, set[Any]] = {}
-        with Run.start(plan) as run:
-            feed = Feed(run.deliverable(run.execute(Rows(plan))))
+        with Run.start(plan) as run, progress("Fitting", rows_in(plan)) as bar:
+            feed = Feed(bar.track(run.deliverable(run.execute(Rows(plan)))))
             while pieces := list(feed.pieces(_ROWS)):
                 block = join(pieces)
                 for name, column in _chosen(block, fields, name_list(categorical)).items():
@@ -209,7 +210,7 @@ def _chosen(
     columns = {}
     for name in dict.fromkeys(name_list(block.data if fields is None else fields) + categorical):
         if name not in block.data:
-            raise KeyError(f"no field {name!r}; there are {excerpt(list(block.data), 300)}")
+            raise no_field(name, block.data)
         column = block.data[name]
         column = densify(column) if isinstance(column, Column) else column
         if not isinstance(column, Dense) or column.dtype.kind not in "iufbTO":

@@ -15,7 +15,7 @@ from feedline.data.columns import Array, Dense, Index, Numbers, offsets_of, type
 from feedline.data.narrowing import least_rounding_to, survive_float32
 from feedline.data.ragged import Ragged
 from feedline.data.scalars import widened
-from feedline.errors import DataError, excerpt, name_list, whole
+from feedline.errors import DataError, excerpt, name_list, no_field, whole
 from feedline.features.fit import fit_columns
 from feedline.features.vocabulary import Vocabulary
 from feedline.plan.node import plan_in
@@ -108,7 +108,7 @@ class TableEncoder:
         if not isinstance(fields, Mapping):
             raise TypeError("a TableEncoder takes dict elements; call it before as_tuple")
         if missing := self._fields.keys() - fields.keys():
-            raise KeyError(f"no field {min(missing)!r}; there are {excerpt(list(fields), 300)}")
+            raise no_field(min(missing), fields)
         return {
             **fields,
             **{name: f.encode(name, fields[name]) for name, f in self._fields.items()},

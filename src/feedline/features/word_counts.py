@@ -20,6 +20,7 @@ from feedline.data.columns import (
 from feedline.data.lists import flatten
 from feedline.data.string_kernels import strings_of
 from feedline.data.structure import leaves
+from feedline.engine.progress import progress, rows_in
 from feedline.engine.run import Run
 from feedline.plan.node import Node
 
@@ -108,8 +109,8 @@ def check_finite(plan: Node) -> None:
 def count_plan(plan: Node) -> Counts:
     """The counts of epoch 0."""
     check_finite(plan)
-    with Run.start(plan) as run:
-        return count_blocks(run, run.execute(plan))
+    with Run.start(plan) as run, progress("Fitting", rows_in(plan)) as bar:
+        return count_blocks(run, bar.track(run.execute(plan)))
 
 
 def count_blocks(run: Run, blocks: Iterator[Block]) -> Counts:

@@ -15,7 +15,7 @@ from feedline.data.cursor import Cursor, Json
 from feedline.data.lists import Lists, describe_type, flatten, leaf_of
 from feedline.data.structure import Nest, leaves
 from feedline.engine.run import Run
-from feedline.errors import excerpt
+from feedline.errors import excerpt, no_field
 from feedline.language.chats import ChatTemplate
 from feedline.language.ids import FlatIds, Ids, column_of
 from feedline.language.messages import CHAT_FIELDS, chat_field, standard_chat, values_of
@@ -112,9 +112,7 @@ class Tokenize(RowWise):
         if not isinstance(data, dict):
             raise TypeError("tokenize takes texts or dicts; give a tuple's parts names in a map")
         if absent := [name for name in self.fields if name not in data]:
-            raise ValueError(
-                f"there is no field {absent[0]!r} to tokenize; give field= one of {list(data)}"
-            )
+            raise no_field(absent[0], data)
         return {name: _checked(name, data[name]) for name in self.fields}
 
     def _results(self, run: Run, piece: Block, chats: bool) -> Iterator[Block]:

@@ -10,7 +10,7 @@ from feedline.data.block import Block
 from feedline.data.columns import Array, Column, Strings
 from feedline.data.lists import describe_type
 from feedline.data.structure import Nest, rebuild
-from feedline.errors import excerpt
+from feedline.errors import excerpt, no_field
 from feedline.formats.base import Faults
 from feedline.ops.ignore_errors import LEAVE_OUT
 
@@ -34,7 +34,7 @@ def field_of(data: Nest, field: Field, step: str, part: str = "bytes") -> Any:
     names: Any = [None] if isinstance(data, Column) else data
     names = list(range(len(data)) if isinstance(data, tuple) else names)
     if field not in names:
-        raise ValueError(f"{step} found no field {field!r}; the choices are {excerpt(names, 300)}")
+        raise no_field(field, names)
     found = data if field is None else data[field]
     found = found.get(part) if isinstance(found, dict) else found
     if not isinstance(found, Column):

@@ -9,6 +9,7 @@ from feedline.data.block import Block, discard
 from feedline.data.columns import Index, offsets_of
 from feedline.data.cursor import START, Cursor, Point
 from feedline.data.feed import Compactor
+from feedline.engine.progress import rows_in, with_progress
 from feedline.engine.run import Run
 from feedline.plan.node import Node, Unary, tuning
 from feedline.sources.cached import CachedRows, StoredPass, gathered, value_bytes, with_pass_keys
@@ -98,7 +99,8 @@ class Cache(Unary):
             yield from first.open(self.input, cursor)
             return
         with self.store.recording(run) as (add, on_inner_plan):
-            for block in run.guard(replace(first, on_inner_plan=on_inner_plan).open(self.input)):
+            blocks = replace(first, on_inner_plan=on_inner_plan).open(self.input)
+            for block in run.guard(with_progress("Caching", rows_in(self.input), blocks)):
                 add(block)
                 yield block
 

@@ -23,6 +23,7 @@ from feedline.data.ragged import fill_value
 from feedline.data.structure import Nest, leaves, map_leaves, map_named, rebuild, spread
 from feedline.data.values import to_column
 from feedline.engine.run import Run
+from feedline.errors import no_field
 from feedline.ops.axes import Axes, Sizes, first_misfit, shapes_of
 
 Fields: TypeAlias = tuple[str | int, ...]  # keys of a dict, or positions in a tuple
@@ -120,7 +121,7 @@ def _chosen(fields: bool | Fields | MaskAxes, data: Nest) -> Nest:
         return spread(chosen, data)
     places = range(len(data) if isinstance(data, tuple) else 0)
     if unknown := [key for key in fields if key not in places]:
-        raise ValueError(f"there is no field {unknown[0]!r}; the fields are {list(places)}")
+        raise no_field(unknown[0], places)
     return spread(tuple(map(chosen.get, places)) or False, data)
 
 

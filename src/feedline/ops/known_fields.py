@@ -4,7 +4,7 @@ Nothing is read and no function is called: a reader has its names already, and e
 says here what it does to them. After any other step they are unknown, and the first block tells.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from feedline.errors import no_field
@@ -65,7 +65,7 @@ def check_fields(plan: Node, *arguments: Any) -> None:
 
 
 def _named_by(argument: Any) -> list[str]:
-    parts = argument if isinstance(argument, list | tuple | Mapping) else [argument]
+    parts = argument if isinstance(argument, list | tuple | Set | Mapping) else [argument]
     return [part for part in parts if isinstance(part, str)]
 
 

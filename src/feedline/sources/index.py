@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from feedline.config import current_options
 from feedline.data.columns import Index, offsets_of
+from feedline.engine.progress import Bar, progress
 from feedline.errors import DataError
 from feedline.formats.base import Format, Position
 from feedline.formats.marks import Marks, signature_of, stride_for
@@ -142,10 +143,15 @@ class RowIndex:
         start = len(self._files) * self.rank // self.world_size
         numbers = chain(range(start, len(self._files)), range(start))
         missing = [number for number in numbers if number not in self.marks]
+        if not missing:
+            return
         if not isinstance(format := self._format, Scanned):
             files = (self._files[number] for number in missing)
             found = (mapper or map)(partial(_footer_marks, format, self._recover), files)
-            self.marks.update(zip(missing, found))
+            with progress("Counting", len(missing), "files") as bar:
+                for number, marks in zip(missing, found):
+                    self.marks[number] = marks
+                    bar.advance(1)
             return
         framing = format.framing() + " with damage" * self._recover
         indexes: dict[str, _StoredIndex] = {}
@@ -167,17 +173,17 @@ class RowIndex:
         # Each rank begins at its own share of the files. After every few it saves their entries,
         # and sees the other ranks'. It saves ever less often, in case it is the only one at work.
         share = len(self._files) // self.world_size
-        while some := list(
-            islice(pending, max(share, done) // 8 + 1 if self.world_size > 1 else None)
-        ):
-            files = (self._files[number] for number, _ in some)
-            built = mapper(partial(_build, format, framing, self._recover), files)
-            for (number, stored), entry in zip(some, built):
-                self.marks[number] = FileMarks.of(entry)
-                stored.current[_name(self._files[number])] = entry
-            for stored in dict.fromkeys(stored for _, stored in some):
-                stored.save()
-            done += len(some)
+        several = self.world_size > 1
+        with progress("Counting") as bar:
+            while some := list(islice(pending, max(share, done) // 8 + 1 if several else None)):
+                files = (self._files[number] for number, _ in some)
+                built = mapper(partial(_build, format, framing, self._recover, bar), files)
+                for (number, stored), entry in zip(some, built):
+                    self.marks[number] = FileMarks.of(entry)
+                    stored.current[_name(self._files[number])] = entry
+                for stored in dict.fromkeys(stored for _, stored in some):
+                    stored.save()
+                done += len(some)
 
 
 def _thinned(rows: Index, least: int) -> Index:
@@ -194,7 +200,7 @@ def _footer_marks(format: Format, recover: bool, file: File) -> FileMarks:
         return FileMarks(np.array([0, 1]), None)  # Reading reports it as one damaged record.
 
 
-def _build(format: Scanned, framing: str, recover: bool, file: File) -> Entry:
+def _build(format: Scanned, framing: str, recover: bool, bar: Bar, file: File) -> Entry:
     offsets, lines, options = Marks(), Marks(), replace(current_options(), block_rows=None)
     layout = format.layout(file, options)
     seekable = not layout.compression and needs_no_decoding(format.encoding)
@@ -208,6 +214,7 @@ def _build(format: Scanned, framing: str, recover: bool, file: File) -> Entry:
             counts[picked] = [(place.line or 1) - 1 for place in places]
             lines.add(counts)
         offsets.add(chunk.starts + (chunk.position.offset - format.header_size))
+        bar.advance(len(chunk))
     return offsets.entry(file, framing, seekable) | ({"lines": lines.offsets} if numbered else {})
 
 

@@ -14,6 +14,7 @@ from feedline.config import KIB, MIB
 from feedline.data.block import Block, join
 from feedline.data.columns import Column
 from feedline.data.structure import Nest, leaves, map_leaves, named_columns
+from feedline.engine.progress import progress, rows_in
 from feedline.engine.run import Run
 from feedline.errors import name_list, one_of, whole
 from feedline.formats.marks import Marks
@@ -68,8 +69,8 @@ class Writer:
                 outputs.append(commit.store.create(draft))
                 cleanup.callback(outputs[-1].abandon)
             sinks = [self.encoder.sink(output, self.compression) for output in outputs]
-            with Run.start(plan) as run:
-                self.deal(run, run.execute(plan), sinks)
+            with Run.start(plan) as run, progress("Writing", rows_in(plan)) as bar:
+                self.deal(run, bar.track(run.execute(plan)), sinks)
         self.index(commit, [sink.marks for sink in sinks])
         return [commit.store.display(location) for location in commit.locations]
 

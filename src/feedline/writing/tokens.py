@@ -10,6 +10,7 @@ import numpy as np
 from feedline.data.block import Block
 from feedline.data.columns import Array, Column, Numbers, raw_bytes
 from feedline.data.lists import as_lists
+from feedline.engine.progress import progress, rows_in
 from feedline.engine.run import Run
 from feedline.errors import one_of
 from feedline.language.tokenize import Tokenize
@@ -45,8 +46,9 @@ class TokenWriter:
     def write(self, plan: Node) -> list[str]:
         dtype, rows = self.type_for(plan), Rows(plan)
         store, stem = self._stem()
-        with claiming(plan, store, f"{stem}.bin"), Run.start(rows) as run:
-            return self.commit(dtype, documents_in(dtype, run, run.execute(rows)))
+        claim = claiming(plan, store, f"{stem}.bin")
+        with claim, Run.start(rows) as run, progress("Writing", rows_in(rows)) as bar:
+            return self.commit(dtype, documents_in(dtype, run, bar.track(run.execute(rows))))
 
     def type_for(self, plan: Node) -> np.dtype[Any]:
         if plan.endless:
