@@ -40,12 +40,13 @@ def run(monkeypatch, capsys):
 
 def test_the_demo_reads_digits(run):
     output = run("demo.py")
-    assert "Wrote 1,797 rows" in output and float(output.split()[-1]) >= 0.95
+    assert "1,797 rows and 64 features" in output and "309,084 rows" in output
+    assert "The other 29 batches equal" in output and float(output.split()[-1]) >= 0.95
 
 
 def test_the_demo_on_housing(run, shared_data):
     output = run("demo.py", shared_data / "tabular/housing.csv", "median_house_value")
-    assert "Wrote 20,640 rows" in output and float(output.split()[-1]) > 0.65
+    assert "20,640 rows and 9 features" in output and float(output.split()[-1]) > 0.65
 
 
 def test_diabetes(run, shared_data):
