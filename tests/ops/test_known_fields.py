@@ -100,6 +100,13 @@ MISSPELT = {
     "masks": lambda rows: rows.decode_image("a", masks="txet"),
     "boxes": lambda rows: rows.decode_image("a", boxes="txet"),
     "decode_audio": lambda rows: rows.decode_audio("a", offset="txet"),
+    "mask": lambda rows: rows.padded_batch(2, mask=["txet"]),
+    "padding": lambda rows: rows.padded_batch(2, padding_values={"txet": ""}),
+    "ragged_batch": lambda rows: rows.ragged_batch(2, fields="txet"),
+    "window": lambda rows: rows.window(2, by=["a", "txet"]),
+    "bucket": lambda rows: rows.bucket_by_sequence_length("txet", [2], [1, 1]),
+    "batch_by_tokens": lambda rows: rows.batch_by_tokens(9, length="txet"),
+    "pack": lambda rows: rows.pack(9, padding_values={"txet": ""}),
     "mixture": lambda rows: fl.sample_from_datasets([rows, rows], by="txet"),
 }
 
@@ -130,6 +137,18 @@ def test_the_known_fields_are_those_of_the_elements(steps):
     assert set(known_fields(rows._plan)) == set(rows.at(0))
     with pytest.raises(KeyError, match="no field 'zzz'; there are"):
         rows.select("zzz")
+
+
+@pytest.mark.parametrize("name", ["select", "split", "tokenize", "decode_image", "padding"])
+def test_after_a_function_the_first_element_gives_the_same_error(name):
+    made = MISSPELT[name](fl.from_tensor_slices(COLUMNS).map(lambda row: row))
+    with pytest.raises(KeyError, match="did you mean 'text'"):
+        list(made[0] if name == "split" else made)
+
+
+def test_text_may_pad_every_field():
+    rows = fl.from_tensor_slices({"words": [["a"], ["b", "c"]]})
+    assert rows.padded_batch(2, padding_values="<pad>").at(0)["words"][0, 1] == "<pad>"
 
 
 def test_a_function_may_give_any_field():

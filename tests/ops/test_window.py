@@ -45,7 +45,7 @@ def test_series_can_be_named_by_several_fields_or_a_function():
             [2, 3],
             [4, 5],
         ]
-    with pytest.raises(KeyError, match="by='c' is not a field"):
+    with pytest.raises(KeyError, match="no field 'c'"):
         elements(rows.window(2, by="c"))
     with pytest.raises(TypeError, match="by must be a field"):
         rows.window(2, by=[])

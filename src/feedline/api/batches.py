@@ -15,6 +15,7 @@ from feedline.ops.batch import Batch, PaddedBatch, RaggedBatch, Unbatch
 from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, Length
 from feedline.ops.collate import Collate
 from feedline.ops.collator import Collator
+from feedline.ops.known_fields import by_field, check_fields
 from feedline.ops.lottery import KeyField, key_field
 from feedline.ops.pack import BestFitPack, Pack
 from feedline.ops.split import check_unbroken
@@ -67,6 +68,7 @@ class BatchMethods(DatasetBase):
             max_length: Cuts off what a row has beyond this length.
         """
         one_of("padding_side", padding_side, "right", "left")
+        check_fields(self._plan, mask, *by_field(padded_shapes, padding_values))
         padded = collate.Padded(
             padded_shapes,
             padding_values,
@@ -87,6 +89,7 @@ class BatchMethods(DatasetBase):
         Any array that a function makes might vary. `fields` gives the names or positions of those
         that do, such as an image's boxes, and the rest are then stacked as in `batch`.
         """
+        check_fields(self._plan, fields)
         how = collate.ragged if fields is None else collate.PartlyRagged(_fields(fields))
         return self._batched(RaggedBatch, batch_size, drop_remainder, how)
 
@@ -156,6 +159,7 @@ class BatchMethods(DatasetBase):
         """
         check_unbroken(self._plan)
         by = key_field("by", by)
+        check_fields(self._plan, by)
         if by is not None and strict and any(step.repeats for step in peel(self._plan)[1]):
             raise ValueError("after repeat, each series comes again; call window(by=) before it")
         steps = whole("size", size, 1), whole("shift", size if shift is None else shift, 1)
@@ -192,6 +196,8 @@ class BatchMethods(DatasetBase):
             drop_remainder: Whether to leave out the short batches at the end.
             mask: As for `padded_batch`.
         """
+        fills = by_field(padded_shapes, padding_values)
+        check_fields(self._plan, element_length_func, mask, *fills)
         axes = Axes(self._plan)
         padded = collate.Padded(padded_shapes, padding_values, _masked(mask), axes=axes)
         return self._wrap(
@@ -230,6 +236,7 @@ class BatchMethods(DatasetBase):
         """
         if not (isinstance(max_tokens, float) and 0 < max_tokens < math.inf):
             max_tokens = whole("max_tokens", max_tokens, 1)
+        check_fields(self._plan, length, mask, *by_field(padding_values))
         axes, rows = Axes(self._plan), _size("window", window)
         padded = collate.Padded(None, padding_values, _masked(mask), axes=axes)
         return self._wrap(BatchByTokens(self._plan, max_tokens, length, padded, False, rows, axes))
@@ -258,6 +265,7 @@ class BatchMethods(DatasetBase):
                 looks ahead by 32 to 1,024 packs, as far as it takes to make them 99% full. `split`
                 then cuts only the sequences over `length`.
         """
+        check_fields(self._plan, *by_field(padding_values))
         kind = BestFitPack if best_fit else Pack
         return self._wrap(kind(self._plan, whole("length", length, 1), bool(split), padding_values))
 

@@ -10,6 +10,7 @@ import numpy as np
 from feedline.data.block import Block, join
 from feedline.data.columns import Array, Column, Index, offsets_of
 from feedline.data.cursor import Json
+from feedline.engine.progress import progress, rows_in
 from feedline.engine.run import Run
 from feedline.errors import excerpt
 from feedline.ops.cache import Cache
@@ -53,9 +54,9 @@ class Classes:
         source, plan = peel(self._plan)[0], AsTuple(self._plan, (self._by,))
         assert isinstance(source, PartitionedSource)
         origins, values, partitions = [], [], source.partitions()
-        with Run.start(plan) as run:
+        with Run.start(plan) as run, progress("Counting", rows_in(plan)) as bar:
             run.shared.skipped.quiet = True
-            for block in run.execute(plan):
+            for block in bar.track(run.execute(plan)):
                 column = block.data[0]
                 if not isinstance(column, Column) or column.rank:
                     raise TypeError(f"balance needs one number or string in {self._by!r}")

@@ -13,8 +13,9 @@ from feedline.data.columns import Array, Column, Index, Strings
 from feedline.data.lists import densify, describe_type, flatten
 from feedline.data.origins import ROW_MASK, Source, first_origins, sources_in
 from feedline.data.structure import Nest, leaves
+from feedline.engine.progress import progress, rows_in
 from feedline.engine.run import Run
-from feedline.errors import excerpt
+from feedline.errors import excerpt, no_field
 from feedline.ops.call import Call
 from feedline.ops.dispatch import call_on
 from feedline.ops.fields import Select
@@ -128,9 +129,9 @@ class Strata:
         if all(isinstance(name, str) for name in wanted):  # The reader can then skip the rest.
             plan = Select(plan, {str(name): str(name) for name in wanted})
         keys, values = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)]
-        with Run.start(plan) as run:
+        with Run.start(plan) as run, progress("Counting", rows_in(plan)) as bar:
             run.shared.skipped.quiet = True
-            for block, own in self._lottery.keys(run, run.execute(plan)):
+            for block, own in self._lottery.keys(run, bar.track(run.execute(plan))):
                 keys.append(own)
                 values += [
                     value for _, value in hashed(run, iter([block]), self._field, "stratify")
@@ -160,9 +161,10 @@ def _field_of(data: Nest, field: Any, argument: str) -> Nest:
     names = list(data) if isinstance(data, dict) else range(len(data) * isinstance(data, tuple))
     if field not in names and isinstance(field, int) and -len(names) <= field < len(names):
         field = names[field]
+    if not names:
+        raise KeyError(f"{argument}={field!r} is not a field; pass a function")
     if field not in names:
-        found = f"the fields are {excerpt(list(names), 300)}" if names else "pass a function"
-        raise KeyError(f"{argument}={field!r} is not a field; {found}")
+        raise no_field(field, names)
     return data[field]
 
 
