@@ -50,12 +50,20 @@ struct CountingIterator {
     self.busy = false;
     return row;
   }
+
+  // `_rows` may lead back to this object, as through a user's method in a `map`.
+  static int traverse(PyObject* object, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(object));
+    if (nb::inst_ready(object)) Py_VISIT(nb::inst_ptr<CountingIterator>(object)->rows.ptr());
+    return 0;
+  }
 };
 
 template <class Iterator>
-nb::class_<Iterator> bind_iterator(nb::module_& module, const char* name) {
+nb::class_<Iterator> bind_iterator(nb::module_& module, const char* name, PyType_Slot more = {}) {
   static PyType_Slot slots[] = {{Py_tp_iter, reinterpret_cast<void*>(PyObject_SelfIter)},
                                 {Py_tp_iternext, reinterpret_cast<void*>(Iterator::next)},
+                                more,
                                 {0, nullptr}};
   return nb::class_<Iterator>(module, name, nb::type_slots(slots));
 }
@@ -72,7 +80,8 @@ void bind_delivery(nb::module_& module) {
     }
     new (dicts) Dicts(std::move(made));
   });
-  bind_iterator<CountingIterator>(module, "CountingIterator")
+  const PyType_Slot traverse{Py_tp_traverse, reinterpret_cast<void*>(CountingIterator::traverse)};
+  bind_iterator<CountingIterator>(module, "CountingIterator", traverse)
       .def(nb::init())
       .def_rw("_rows", &CountingIterator::rows)
       .def_rw("_taken", &CountingIterator::taken);

@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import threading
+import weakref
 from itertools import islice
 
 import numpy as np
@@ -185,3 +186,17 @@ def test_zipped_shuffles_with_one_seed_stay_paired_after_a_look():
         x, y, z = map(list, zip(*fl.zip(features, labels, other)))
         assert x == y == elements(features, epoch + 1)
         assert z == elements(other, epoch)
+
+
+def test_a_pass_that_its_own_function_refers_to_is_collected():
+    class Job:
+        def double(self, row):
+            return 2 * row
+
+    job = Job()
+    job.batches = iter(fl.Loader(fl.range(1000).map(job.double).batch(4)))
+    assert [next(job.batches).tolist() for _ in range(20)][-1] == [152, 154, 156, 158]
+    alive = weakref.ref(job)
+    del job
+    gc.collect()
+    assert alive() is None

@@ -200,12 +200,12 @@ class _Pass(Pass):
         self._delivered: DatasetIterator | Ahead = elements
         if dataset._device is not None or dataset._pin_memory:
             self._delivered = on_device(elements, dataset._device, dataset._pin_memory)
-        self._begin(start)
-
-    def _begin(self, start: Place) -> None:
         delivered = self._delivered
-        self._dataset._keeper = Keeper(start)
-        super().__init__(self._dataset._keeper, lambda _: delivered)
+        super().__init__(Keeper(start), lambda _: delivered)
+
+    def _begin(self, keeper: Keeper) -> None:
+        self._dataset._keeper = keeper
+        super()._begin(keeper)
         self._look.end()  # Unless `look` is called, the pass uses up its epoch as it begins.
 
     def look(self, length: int) -> None:
@@ -228,7 +228,7 @@ class _Pass(Pass):
         self._dataset._chosen, self._dataset._restored_epochs = None, self._elements._epochs
         self._dataset._begin_at(self.epoch + 1, latest=self.epoch)
         self._batches = None
-        self._begin(Place(self.epoch, 0, self._delivered._position))
+        self._begin(Keeper(Place(self.epoch, 0, self._delivered._position)))
 
 
 def to_torch(plan: Node, device: Any, pin_memory: bool) -> TorchDataset:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+from feedline import _native
 from feedline.data.cursor import START, Cursor
 from feedline.engine.epochs import Look
 
@@ -52,7 +53,8 @@ class Keeper:
         if epoch != self.start.epoch:
             self.move_to(Place(epoch))
         elif current := self.under_way:
-            current.epoch_was_named = not self.goes_on
+            if not self.goes_on:
+                current.name_epoch()
         else:
             self._left_at = None
 
@@ -77,14 +79,19 @@ class Keeper:
         return Keeper, (self.place(), self.goes_on)
 
 
-class Pass:
+class Pass(_native.CountingIterator):
     """One loop. At its first batch it calls `open_at` with the keeper's place, for an iterator."""
 
     _batches: Any = None
     _over = True
 
     def __init__(self, keeper: Keeper, open_at: Callable[[Place], Any]) -> None:
-        self._keeper, self._open_at = keeper, open_at
+        super().__init__()
+        self._open_at = open_at
+        self._begin(keeper)
+
+    def _begin(self, keeper: Keeper) -> None:
+        self._keeper = keeper
         keeper.begin(self)
         self.restart()
         self._over = False
@@ -92,8 +99,13 @@ class Pass:
     def restart(self) -> None:
         if self._batches:
             self._batches.close()
-        self._batches, self._start, self._taken = None, self._keeper.start, 0
-        self._look, self.epoch_was_named = Look(), False
+        self._batches, self._start, self._look = None, self._keeper.start, Look()
+        self._rows, self._taken = iter(()), 0
+        self._named_after: int | None = None
+
+    def name_epoch(self) -> None:
+        """Notes that the user has asked for this epoch again. One more batch undoes that."""
+        self._named_after = self._taken
 
     def place(self, unused: int = 0) -> Place:
         if self._taken <= unused:
@@ -101,10 +113,8 @@ class Pass:
         step = self._start.step + self._taken - unused
         return Place(self._start.epoch, step, self._batches._position.advanced(-unused))
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
+    def _next_block(self) -> Any:
+        """The native `__next__` calls this until the look is over, and then only at the end."""
         if self._over:
             raise StopIteration
         if self._batches is None:
@@ -114,11 +124,14 @@ class Pass:
         except StopIteration:
             self._end()
             raise
-        self._taken += 1
-        self.epoch_was_named = False
-        if not self._look.is_over:
+        if self._look.is_over:
+            self._rows = self._batches
+        else:
             self._look.count(self._batches)
         return batch
+
+    def _rewind(self) -> None:
+        """After an error, the batches go back to their place by themselves."""
 
     def _end(self) -> None:
         self._look.end()
@@ -126,8 +139,8 @@ class Pass:
 
     def _leave(self, ended: bool = False) -> None:
         if not self._over:
-            self._over = True
-            used_up = ended or (self._look.is_over and not self.epoch_was_named)
+            self._over, self._rows = True, iter(())
+            used_up = ended or (self._look.is_over and self._named_after != self._taken)
             self._keeper.leave(self.place(), used_up, ended)
 
     def close(self) -> None:
