@@ -40,3 +40,9 @@ def test_tuples_matrices_and_missing_values(tmp_path, save):
     ]
     with pytest.raises(fl.DataError, match="bytes that are not text"):
         fl.from_tensors({"a": b"\xff"}).write_jsonl(tmp_path / "c")
+
+
+def test_times_are_text_even_beyond_pythons_years(tmp_path):
+    times = np.array(["2020-01-02T03:04:05", "12020-01-02", "NaT"], "datetime64[s]")
+    written = objects(*fl.from_tensor_slices({"t": times}).write_jsonl(tmp_path / "out"))
+    assert [row["t"] for row in written] == ["2020-01-02 03:04:05", "12020-01-02T00:00:00", None]

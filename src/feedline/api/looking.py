@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from feedline.api.head import Head
 
 
-class _NoIndexing(TypeError, AttributeError):
+class IndexingError(TypeError, AttributeError):
     """A `TypeError` for `ds[i]`, and an `AttributeError` for `hasattr(ds, "__getitem__")`."""
 
 
@@ -31,7 +31,7 @@ class _RefusesIndexing:
     """A `__getitem__` that `hasattr` denies, since frameworks take one to mean random access."""
 
     def __get__(self, *_: object) -> NoReturn:
-        raise _NoIndexing(
+        raise IndexingError(
             "a Dataset has no []; write ds.at(index) for one element, ds.head() for the first few, "
             "ds.select(name) for a field, or ds.to_torch() for a DataLoader"
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from rich.cells import cell_len
 
 from feedline.data.ragged import Ragged
@@ -33,12 +34,14 @@ def cell(value: Any, width: int = _CELL_WIDTH) -> str:
     """A value as one short line, in which nothing acts on a terminal. None is left blank."""
     if isinstance(value, list | Ragged) or getattr(value, "ndim", 0) > 0:
         return _sequence(value, width)
+    if hasattr(value, "item") and not isinstance(value, np.generic):  # a tensor of one number
+        value = value.item()
     if isinstance(value, dict):
         return _shortened(json.dumps(value, ensure_ascii=False, default=str), width)
     if isinstance(value, bytes):
         return excerpt(value, min(width, _BYTES_WIDTH))
-    if isinstance(value, float):
-        return f"{value:.7g}"
+    if isinstance(value, float):  # Python's own may have been widened from float32.
+        return f"{value:.12g}" if isinstance(value, np.float64) else f"{value:.7g}"
     return "" if value is None else _shortened(str(value), width)
 
 
@@ -46,7 +49,8 @@ def _sequence(values: Any, width: int) -> str:
     """As many of the first items as fit in about `width` characters, and at least one."""
     items: list[str] = []
     for value in islice(values, _ITEMS):
-        text = cell(value, max(width - 20, 30))
+        room = max(width - 20, 30)
+        text = excerpt(str(value), room) if isinstance(value, str) else cell(value, room)
         if items and len(", ".join([*items, text])) > width - 10:
             break
         items.append(text)

@@ -157,7 +157,7 @@ def _on_screen() -> bool:
 def _is_first_process() -> bool:
     from multiprocessing import current_process
 
-    with suppress(RuntimeError):  # The rank is not known yet, and this is not the first node.
+    with suppress(RuntimeError, ValueError):  # The rank cannot be told.
         return not current_process().daemon and rank_and_world()[0] == 0  # Workers are daemons.
     return False
 

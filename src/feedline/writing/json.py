@@ -60,9 +60,20 @@ def _numbers(column: Numbers) -> pa.Array:
     if column.values.dtype.kind in "iub":
         return to_arrow(column).cast(pa.large_string())
     # Python's spelling of a float keeps its point, so that 1.0 is not read back as an integer.
-    values = cast(list[Any], to_arrow(column).to_pylist())
+    if column.values.dtype.kind in "Mm":
+        values = list(map(_time, to_arrow(column), column.stacked()))
+    else:
+        values = cast(list[Any], to_arrow(column).to_pylist())
     lines = json.dumps(values, separators=("\n", ":"), default=str)[1:-1]
     return Strings.from_objects(lines.splitlines()).flat
+
+
+def _time(scalar: pa.Scalar, stored: Any) -> Any:
+    """A time as Python has it, or as NumPy does if it is too late or too fine for Python."""
+    try:
+        return scalar.as_py()
+    except (OverflowError, ValueError):
+        return stored
 
 
 def _joined(*pieces: Any) -> pa.Array:
