@@ -16,11 +16,16 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+import numpy as np
+
+from feedline.config import MIB
 from feedline.data.block import Block
+from feedline.data.columns import Array
 from feedline.engine.executor import Executor
 from feedline.engine.run import Run
 from feedline.ops.call import Call, Outcome
 from feedline.ops.dispatch import Work
+from feedline.ops.shared_memory import Message, Slots, receive, send
 
 _MOST_FUNCTIONS = 32  # that one worker keeps
 # loky replaces a worker that grows by 300 MB. Importing PyTorch or loading a model takes as much,
@@ -35,7 +40,13 @@ class ProcessPool(Executor):
         import loky  # It needs no `__main__` guard, and notices a dead worker.
 
         super().__init__(1, "feedline-processes")
-        self._processes = loky.ProcessPoolExecutor(count, env=_NO_MEMORY_LIMIT)
+        self._slots = Slots(count)
+        self._free_slots: SimpleQueue[int] = SimpleQueue()
+        for slot in range(count):
+            self._free_slots.put(slot)
+        self._processes = loky.ProcessPoolExecutor(
+            count, initializer=_start_worker, initargs=(self._slots,), env=_NO_MEMORY_LIMIT
+        )
         self._signals: SimpleQueue[None] = SimpleQueue()
         self.submit(self._shut_down_when_closed, waiting := threading.Event())
         waiting.wait()
@@ -51,9 +62,12 @@ class ProcessPool(Executor):
 
     def call(self, function: _Pickled, call: Call, piece: Block) -> Outcome:
         """A function may hold a large model, so it is sent only when a worker lacks it."""
-        ask = partial(self._processes.submit, _call_in_worker, function.key, call, piece.compact())
+        slot = self._free_slots.get()  # It holds first the rows, and then the results.
         try:
-            outcome: Outcome = ask().result() or ask(function.content).result()
+            request = send((call, piece.compact()), self._slots[slot])
+            ask = partial(self._processes.submit, _call_in_worker, function.key, slot, request)
+            answer = ask().result() or ask(function.content).result()
+            outcome: Outcome = receive(answer, self._slots[slot])
         except BrokenExecutor as error:
             self.close()
             return Outcome((), 0, RuntimeError(f"a worker process died: {error}"))
@@ -61,6 +75,8 @@ class ProcessPool(Executor):
             if not self.closed:
                 raise
             return Outcome((), 0, RuntimeError("the worker processes have been shut down"))
+        finally:
+            self._free_slots.put(slot)
         return outcome
 
 
@@ -129,11 +145,18 @@ def _work(run: Run, call: Call, pool: Callable[[], ProcessPool]) -> AbstractCont
 
 # In a worker: by a function's `id` in the parent, the digest of its pickle and the function.
 _functions: dict[int, tuple[bytes, Callable[..., Any]]] = {}
+_slots: Array
+
+
+def _start_worker(slots: Array) -> None:
+    global _slots
+    _slots = slots
+    np.empty(30 * MIB, np.uint8)  # As in `Run.start`, this makes glibc keep freed memory.
 
 
 def _call_in_worker(
-    key: tuple[int, bytes], call: Call, piece: Block, content: bytes | None = None
-) -> Outcome | None:
+    key: tuple[int, bytes], slot: int, request: Message, content: bytes | None = None
+) -> Message | None:
     """None asks for the function's `content`."""
     identity, digest = key
     if identity not in _functions or _functions[identity][0] != digest:
@@ -142,7 +165,9 @@ def _call_in_worker(
         if len(_functions) >= _MOST_FUNCTIONS:
             del _functions[next(iter(_functions))]
         _functions[identity] = digest, pickle.loads(content)
-    return with_traceback_note(replace(call, fn=_functions[identity][1])(piece))
+    call, piece = receive(request, _slots[slot])
+    outcome = replace(call, fn=_functions[identity][1])(piece)
+    return send(with_traceback_note(outcome), _slots[slot])
 
 
 def with_traceback_note(outcome: Outcome) -> Outcome:
