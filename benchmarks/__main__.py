@@ -1,5 +1,4 @@
 import argparse
-import importlib.util
 import math
 import sys
 import tempfile
@@ -33,12 +32,6 @@ def parse(argv: list[str] | None, known: dict[str, Workload]) -> argparse.Namesp
     return arguments
 
 
-def installed(workload: Workload) -> bool:
-    if missing := workload.needs and not importlib.util.find_spec(workload.needs):
-        print(f"{workload.name} is left out, since it needs {workload.needs}")
-    return not missing
-
-
 def attempt(workload: Workload, arguments: argparse.Namespace) -> Summary:
     began = time.monotonic()
     try:
@@ -55,7 +48,6 @@ def main(argv: list[str] | None = None) -> int:
     arguments.data.mkdir(parents=True, exist_ok=True)
     journal = Journal(arguments.data, commit := current_commit(), arguments.rounds)
     deadline, names = time.monotonic() + 60 * arguments.minutes, arguments.names or list(known)
-    names = [name for name in names if installed(known[name])]
     for name in names:
         if (arguments.again or not journal.has(name)) and time.monotonic() < deadline:
             journal.save(attempt(known[name], arguments))

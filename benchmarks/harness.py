@@ -51,7 +51,6 @@ class Workload:
     # Further targets: from the contenders' results to {description with the figure: met}.
     checks: Callable[[dict[str, "Result"]], dict[str, bool]] | None = None
     rounds: int | None = None  # a fixed number, in place of the usual one
-    needs: str | None = None  # a module that the extras lack; without it, nothing is measured
 
 
 @dataclass

@@ -1,6 +1,8 @@
 """The ImageNet recipe: JPEGs in TFRecord, shuffled, randomly cropped to 224, flipped, in 64s."""
 
 import io
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,9 @@ SIZE, BATCH, BUFFER, SHARDS, PHOTOS = 224, 64, 256, 8, 64
 IMAGES = {500: 2048, 1500: 384}  # in a round, by their longer side
 SCHEMA = {"image": fl.FixedLen([], bytes), "label": fl.FixedLen([], "int64")}
 TUNED = "tf.data, tuned"
+# torchvision does not import beside the build of torch that the tests pin, so timm and a torch of
+# its own are kept in the data folder. They take about 6 GB.
+TIMM = "torch==2.14.1", "torchvision==0.29.1", "timm>=1.0.32,<2"
 
 
 def photograph(side: int, seed: int) -> bytes:
@@ -103,8 +108,18 @@ def of_floats(batch: dict[str, Any]) -> float:
     return float(np.asarray(batch["label"])[np.isfinite(images).all(axis=(1, 2, 3))].sum())
 
 
-def timm_recipe(separate: bool) -> Any:
+def prepare_timm(folder: Path) -> float:
+    if not (packages := folder / "timm").exists():
+        draft = packages.with_suffix(".draft")
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--upgrade"]
+        subprocess.run([*pip, "--no-warn-conflicts", "--target", draft, *TIMM], check=True)
+        draft.rename(packages)
+    return prepare(500, folder)
+
+
+def timm_recipe(folder: Path, separate: bool) -> Any:
     """A bicubic crop, a flip, RandAugment, normalising and random erasing."""
+    sys.path.insert(0, str(folder / "timm"))  # Each contender has a process of its own.
     from timm.data import create_transform
 
     how = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25, "re_mode": "pixel"}
@@ -113,6 +128,7 @@ def timm_recipe(separate: bool) -> Any:
 
 def feedline_with_timm(folder: Path) -> Any:
     """It reads the same loose files as the DataLoader, and also gives tensors."""
+    _crop_and_flip, *rest = timm_recipe(folder, separate=True)
     from torchvision.transforms import Compose
 
     labels = np.arange(IMAGES[500])
@@ -123,7 +139,7 @@ def feedline_with_timm(folder: Path) -> Any:
         crop="random",
         flip=True,
         interpolation="bicubic",
-        transform=Compose(timm_recipe(separate=True)[1:]),
+        transform=Compose(rest),
         root=folder / "images-500-loose",
     )
     loader = fl.Loader(images.batch(BATCH), to="torch")
@@ -147,11 +163,12 @@ class Photos:
 
 
 def data_loader_with_timm(folder: Path) -> Any:
+    recipe = timm_recipe(folder, separate=False)
     import psutil
     from torch.utils.data import DataLoader
 
     loader = DataLoader(
-        Photos(folder / "images-500-loose", timm_recipe(separate=False)),
+        Photos(folder / "images-500-loose", recipe),
         BATCH,
         shuffle=True,
         num_workers=len(psutil.Process().cpu_affinity()),
@@ -186,10 +203,9 @@ WORKLOADS = [
     ),
     Workload(
         "images-timm",
-        partial(prepare, 500),
+        prepare_timm,
         {"Feedline": feedline_with_timm, "DataLoader": data_loader_with_timm},
         {"DataLoader": 1.3},
         "images",
-        needs="timm",
     ),
 ]
