@@ -167,10 +167,13 @@ def test_a_mask_that_does_not_fit_is_an_error_at_its_row(mask, message):
         ("{}.png", lambda images: images.select("bytes").map(dict).shuffle()),
         ("{}_target.bmp", lambda images: images),
         ("{}_target.bmp", lambda images: images.shuffle().map(dict).batch(2).prefetch()),
+        ("{}_target.bmp", lambda images: images.map(dict).shuffle()),
+        ("{}_target.bmp", lambda images: images.map(dict).shuffle(2).batch(4)),
+        ("{}.png", lambda images: images.filter(lambda row: "3.png" not in row["path"]).repeat(2)),
     ],
 )
 def test_zipped_inputs_and_targets_get_one_crop(save, tmp_path, target, then):
-    for n in range(6):
+    for n in range(9):
         save(file := encoded(picture(20, 20, n), "PNG"), f"input/{n}.png")
         save(encoded(Image.open(io.BytesIO(file)), "BMP"), f"target/{target.format(n)}")
 
@@ -181,6 +184,31 @@ def test_zipped_inputs_and_targets_get_one_crop(save, tmp_path, target, then):
     triples = check_resume(lambda: fl.zip(crops("input"), crops("target"), crops("target", 1)))
     for _, (one, paired, other) in triples:
         assert one["bytes"] == paired["bytes"] != other["bytes"]
+
+
+@pytest.mark.parametrize(
+    "then", [lambda images: images.filter(bool), lambda images: images.map(dict).repeat(2)]
+)
+def test_zipped_crops_that_cannot_agree_are_refused(save, tmp_path, then):
+    for n in range(3):
+        for name in f"input/{n}.png", f"target/{n}_target.png":
+            save(encoded(picture(20, 20, n), "PNG"), name)
+    inputs, targets = (fl.read_files(tmp_path / folder) for folder in ("input", "target"))
+
+    def crops(files, seed=0):
+        return files.decode_image("bytes", 3, crop="random", seed=seed)
+
+    with pytest.raises(ValueError, match="would get different crops"):
+        next(iter(fl.zip(then(crops(inputs)), then(crops(targets)))))
+    pairs = list(fl.zip(crops(then(inputs)), crops(then(targets))))
+    assert pairs and all(np.array_equal(one["bytes"], other["bytes"]) for one, other in pairs)
+    for unrelated in (
+        fl.zip(then(crops(inputs)), then(crops(targets, seed=1))),
+        fl.zip(then(crops(inputs)), then(crops(targets)), aligned=False),
+        fl.zip(then(crops(inputs)), then(crops(targets.shuffle()))),
+        fl.zip(then(crops(inputs)), then(crops(targets)).repeat()),
+    ):
+        assert len(list(unrelated)) == len(pairs)
 
 
 def test_a_zipped_input_that_fails_does_so_at_its_row():

@@ -11,10 +11,10 @@ from feedline.data.feed import Feed
 from feedline.data.structure import Nest, map_leaves
 from feedline.data.values import OneType
 from feedline.engine.run import Run
-from feedline.ops.shared_keys import zipped_runs
+from feedline.ops.shared_keys import check_same_keys, pairs_to_check, zipped_runs
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import Split, files_of
-from feedline.plan.node import INFINITE, UNKNOWN, EpochCounter, Nary, Node, total
+from feedline.plan.node import INFINITE, UNKNOWN, EpochCounter, Nary, Node, total, tuning
 
 
 class Concatenate(Nary):
@@ -72,6 +72,7 @@ class Zip(Nary):
     stops_early = can_seek = True
 
     layout: Nest  # the structure of an element, with the inputs' numbers as leaves
+    aligned: bool = tuning(True)
 
     @property
     def paired_counters(self) -> list[list[EpochCounter]]:
@@ -99,12 +100,15 @@ class Zip(Nary):
             Feed(runs[number].open(source, cursors[number] if cursors else START))
             for number, source in enumerate(self.datasets)
         ]
+        cropped_alike = pairs_to_check(self.datasets) if self.aligned else []
         while True:
             count, parts = max(1, min(feed.ready() for feed in feeds)), []
             for feed in feeds:
                 if (part := feed.read(count)) is None:
                     return
                 parts.append(part)
+            for one, other in cropped_alike:
+                check_same_keys(parts[one], parts[other])
             if run.lineage:
                 run.lineage.note_side_by_side(parts)
             data = map_leaves([part.data for part in parts].__getitem__, self.layout)
@@ -119,7 +123,7 @@ def zipped(plans: Sequence[Node], layout: Nest, aligned: bool) -> Node:
     for one, other in combinations(plans if aligned else (), 2):
         if fault := _misalignment(one, other):
             raise ValueError(f"{fault}. To pair the elements as they come, pass aligned=False")
-    return Zip(tuple(plans), layout)
+    return Zip(tuple(plans), layout, aligned)
 
 
 def _misalignment(one: Node, other: Node) -> str | None:

@@ -2,13 +2,16 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
+
+import numpy as np
 
 from feedline.data.block import Block, Keys
 from feedline.engine.run import Observer, Run
-from feedline.plan.node import Node
+from feedline.plan.node import UNKNOWN, Node
 from feedline.plan.rewrite import peel
 
 _Change = Callable[[Iterator[Block]], Iterator[Block]]
@@ -22,16 +25,16 @@ def zipped_runs(run: Run, inputs: Sequence[Node]) -> list[Run]:
     """
     runs = [run.for_input(number) for number in range(len(inputs))]
     firsts: dict[int, int] = {}  # by seed, the first input that crops with it
-    lenders: dict[tuple[int | None, ...], _Lender] = {}
+    lenders: dict[tuple[object, ...], _Lender] = {}
     for number, plan in enumerate(inputs):
         if not (crops := list(filter(_crops, plan.walk()))):
             continue
         runs[number] = run.for_input(firsts.setdefault(_seed(crops[0]), number))
-        steps = peel(plan, lambda step: step.one_to_one or bool(step.batch_size))[1]
+        steps = peel(plan, lambda step: step.one_to_one or _moves_rows(step))[1]
         if (crop := next(filter(_crops, steps), None)) is None:
             continue
         later = steps[steps.index(crop) :]
-        pairing = _seed(crop), *(step.batch_size for step in later if step.batch_size)
+        pairing = _seed(crop), *_moves(later)
         if pairing in lenders:
             change = lenders[pairing].new_borrower()
         else:
@@ -39,6 +42,43 @@ def zipped_runs(run: Run, inputs: Sequence[Node]) -> list[Run]:
         observer: Observer = partial(_changing, crop.inputs[0], change, run.observer)
         runs[number] = replace(runs[number], observer=observer)
     return runs
+
+
+def pairs_to_check(inputs: Sequence[Node]) -> list[tuple[int, int]]:
+    """The inputs of a zip that crop with one seed, and whose rows may belong together."""
+    cropping = [(n, plan) for n, plan in enumerate(inputs) if any(map(_crops, plan.walk()))]
+    return [(a, b) for (a, one), (b, other) in combinations(cropping, 2) if _may_pair(one, other)]
+
+
+def check_same_keys(one: Block, other: Block) -> None:
+    if one.keys is not None and other.keys is not None and not np.array_equal(one.keys, other.keys):
+        raise ValueError(
+            "two inputs of zip call decode_image with one seed, but would get different crops, "
+            "since a step such as filter or repeat lies between that call and the zip. For an "
+            "image and its target, move that step before decode_image or after the zip. For "
+            "unrelated images, give one call seed=1, or pass aligned=False to zip"
+        )
+
+
+def _may_pair(one: Node, other: Node) -> bool:
+    def traits(plan: Node) -> tuple[object, ...]:
+        return _seed(next(filter(_crops, plan.walk()))), plan.endless, sorted(_moves(plan.walk()))
+
+    def rows(plan: Node) -> int:
+        counts = [node.cardinality() for node in plan.walk() if not node.inputs]
+        return UNKNOWN if UNKNOWN in counts or plan.has("count_follows_data") else sum(counts)
+
+    counts = rows(one), rows(other)
+    return traits(one) == traits(other) and (UNKNOWN in counts or counts[0] == counts[1])
+
+
+def _moves_rows(step: Node) -> bool:
+    """Whether it gives all its rows, in places that follow from their positions alone."""
+    return step.shuffles or bool(step.batch_size)
+
+
+def _moves(steps: Iterable[Node]) -> list[str]:
+    return [str(step.batch_size or step) for step in steps if _moves_rows(step)]
 
 
 def _crops(node: Node) -> bool:
