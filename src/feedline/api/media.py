@@ -44,6 +44,12 @@ class MediaMethods(DatasetBase):
         It decodes, applies the EXIF orientation, crops, resizes with antialiasing and flips, on all
         cores. A field that already holds pixels, as after a `cache`, gets the same steps.
 
+        At an image's own size the pixels are Pillow's, and resized photographs differ from Pillow's
+        by under 2 grey levels on average. An animation gives its first frame, and colour profiles
+        are ignored. HEIC, JPEG XL, 32-bit and many-band images are errors: decode those in a `map`.
+        So is an image of over `max_image_pixels`, which `fl.options` sets. Damage that lies below a
+        crop can pass unnoticed until another crop reaches it.
+
         Args:
             field: A key, a place in a tuple, or None for the whole element. It holds a file's
                 bytes, or the Hugging Face Hub's struct of `bytes` and `path`.
@@ -59,18 +65,23 @@ class MediaMethods(DatasetBase):
                 `crop="center"`, `size` pixels are then cut out, as by `CenterCrop`.
             interpolation: Pillow's filter: "nearest", "bilinear", "bicubic" or "lanczos".
             channels: 1 for grey, 3 for RGB or 4 for RGBA.
-            dtype: "uint16" keeps the values of grey images that have up to 16 bits.
+            dtype: "uint16" keeps the values of grey images that have up to 16 bits. "uint8" scales
+                them, and refuses an image whose values stay under a quarter of their range.
             orient: Whether the EXIF orientation turns the image.
             boxes: The field with each box's xmin, ymin, xmax and ymax as fractions of the upright
-                image's size, or the four fields that have them. They move with the image.
+                image's size, or the four fields that have them. They move with the image, and are
+                clipped to the crop. One that falls outside is kept with no area.
             masks: Fields of class numbers that move with the image, unblended. A file gives int64
                 of shape (height, width). An array keeps its type, and may stack several masks.
+                Padding is class 0.
             transform: Gets each result as a Pillow image, and what it returns takes the field's
                 place. It may also be a pipeline of albumentations. The global generators of Python,
-                NumPy and PyTorch are seeded for each call, in worker processes.
+                NumPy and PyTorch are seeded for each call, in worker processes. Albumentations, and
+                torchvision's and timm's common steps that draw nothing, run on threads. Boxes and
+                masks cannot follow a transform.
             root: The field and the masks hold paths, relative to this folder or URL.
             seed: With the epoch and the row's origin, it decides the crop, the flip and what
-                `transform` draws.
+                `transform` draws. Inputs of `fl.zip` that have one seed get the same crop.
         """
         from feedline.media import image_arguments as checked
         from feedline.media.images import DecodeImage
@@ -110,6 +121,15 @@ class MediaMethods(DatasetBase):
         root: str | os.PathLike[str] | None = None,
     ) -> Dataset:
         """Replaces a field's WAV, FLAC, Ogg, MP3, M4A or WebM file by float32 samples.
+
+        A file that was cut short is an error, at the latest when the missing part is wanted, unless
+        it states no length, like raw AAC or an MP3 without a Xing or Info tag. Those two also begin
+        with about a thousand samples of the encoder's delay. A sample rate under 10 Hz or over
+        4 MHz is an error, and so is upsampling by more than 100 times.
+
+        A segment starts at the exact sample, or in WebM within a millisecond. It may pass the end
+        by a quarter of a second. MP3 and raw AAC have no index, so a late segment reads the file up
+        to there; FLAC and WAV suit long recordings better.
 
         Args:
             field: As for `decode_image`.
