@@ -60,7 +60,7 @@ def same(got, expected):
 
 def advised(error):
     """Each argument that a message spells out, as keywords for the reader."""
-    found = re.findall(r"(dtype|defaults)=(\{.*?\})", str(error))
+    found = re.findall(r"(dtype|defaults)=(\{.*?\})", str(error).replace(": value}", ": 0}"))
     assert found, error
     return [{name: ast.literal_eval(given)} for name, given in found]
 

@@ -264,7 +264,7 @@ def test_a_bad_value(shards, column, dtype, message, kept, advised):
 
 def test_columns_and_defaults_mend_what_their_errors_say(shards):
     paths = shards({"a": [[1, None]], "b": [1]}, {"a": [[2]]})
-    with pytest.raises(fl.DataError, match="pass defaults="):
+    with pytest.raises(fl.DataError, match=r"or defaults=\{'a': value\}"):
         list(fl.read_parquet(paths, columns=["a"]))
     with pytest.raises(fl.DataError, match="'b' is not in every file; pass columns="):
         list(fl.read_parquet(paths, defaults=0))

@@ -204,6 +204,12 @@ def test_the_call_keeps_the_flags_and_fills_late_gaps(save):
     assert "'n': 0,  # 1 missing; choose the default" in run(path, *flags)
 
 
+def test_the_call_gives_a_turn_without_a_weight_its_full_weight(save):
+    turns = [{"content": "a", "weight": 0, "train": False}, {"content": "b"}]
+    (chat,) = pasted(save(json.dumps({"messages": turns}), "a.jsonl"))
+    assert (chat["messages"]["weight"], chat["messages"]["train"]) == ([0, 1], [False, True])
+
+
 def test_the_call_fills_gaps_inside_lists_and_objects(save):
     rows = [{"m": {"n": 1, "ok": True}, "l": [1, None], "s": "a"}, {"m": {}, "l": [], "s": None}]
     path = save("\n".join(map(json.dumps, rows)), "a.jsonl")

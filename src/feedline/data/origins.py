@@ -96,8 +96,8 @@ class Origins:
         def examine(name: str, column: Column, path: list[Any]) -> None:
             if fault := column.first_undeliverable():
                 nested = len(path) > 1 or column.rank > block.origins.rank
-                remedy = _nested_remedy(path) if nested and "defaults=" in fault[1] else ""
-                found.append((fault[0], name, fault[1] + remedy, column))
+                reason = _with_nested_remedy(fault[1], path) if nested else fault[1]
+                found.append((fault[0], name, reason, column))
 
         paths = optree.tree_map_with_path(lambda path, _: list(path), block.data)
         map_named(examine, block.data, paths)
@@ -110,13 +110,18 @@ class Origins:
         return block.failing_at(row, DataError(f"{name} {reason}", file, record=number))
 
 
-def _nested_remedy(path: list[Any]) -> str:
-    """How `defaults=` and `dtype=` name a value inside a list or a struct."""
-    if not (path and all(isinstance(key, str) for key in path)):
-        return ""
+def _with_nested_remedy(reason: str, path: list[Any]) -> str:
+    """Says how `dtype=` and `defaults=` name a value inside a list or a struct.
+
+    It suggests no default, since only the user knows what an absent value means. A chat's turn
+    without a weight counts fully, for instance, and 0 would leave it out of training.
+    """
+    cause, remedy, _ = reason.partition("; pass defaults=")
+    if not (remedy and path and all(isinstance(key, str) for key in path)):
+        return reason
     return (
-        f", such as defaults={{{'/'.join(path)!r}: 0}}, or dtype={{{path[0]!r}: 'json'}} to keep "
-        "the nulls"
+        f"{cause}; pass the reader dtype={{{path[0]!r}: 'json'}} to keep the nulls, or "
+        f"defaults={{{'/'.join(path)!r}: value}} with the value that a missing one stands for"
     )
 
 

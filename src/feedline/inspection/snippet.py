@@ -10,6 +10,7 @@ from feedline.formats.tfrecord.examples import Examples
 from feedline.formats.tfrecord.features import Feature, FixedLen
 from feedline.inspection.fields import FieldSurvey
 from feedline.inspection.survey import Survey
+from feedline.language.messages import WEIGHT_KEYS
 from feedline.storage.locations import store_for
 
 _MOST_FEATURES = 100  # A wider schema is left to inference.
@@ -52,8 +53,14 @@ def _for_missing(survey: Survey, given: Any) -> dict[str, str]:
     if not isinstance(given, Mapping):
         given = defaults_by_name(given, {name: f.dtype for name, f in survey.fields.items()})
     entries = [f"{name!r}: {_as_source(value)!r}," for name, value in given.items()]
-    entries += [_entry(field, "False" if field.dtype == bool else "0") for field in to_fill]
+    entries += [_entry(field, repr(_placeholder(field))) for field in to_fill]
     return {"defaults": _dict(entries)}
+
+
+def _placeholder(field: FieldSurvey) -> int:
+    """A chat's turn without a weight counts fully, and 0 would leave it out of training."""
+    value = field.name.rpartition("/")[2] in WEIGHT_KEYS
+    return value if field.dtype == bool else int(value)
 
 
 def _entry(field: FieldSurvey, source: str) -> str:

@@ -23,9 +23,9 @@ _ROLES = {
     "function": "tool",
 }
 _CONTENT_KEYS = "content", "value", "text", "refusal"
-_WEIGHT_KEYS = "weight", "loss_weight", "train"
+WEIGHT_KEYS = "weight", "loss_weight", "train"
 # The keys that a message with no content may have without hiding its words in one of them.
-_KNOWN_KEYS = {"role", "from", "name", "id", "tool_call_id", *REASONING_KEYS, *_WEIGHT_KEYS}
+_KNOWN_KEYS = {"role", "from", "name", "id", "tool_call_id", *REASONING_KEYS, *WEIGHT_KEYS}
 
 
 class Chat(NamedTuple):
@@ -137,7 +137,7 @@ def _with_system(messages: list[Message], system: Any) -> list[Message]:
 
 
 def _weight(message: Message) -> bool:
-    key = next((key for key in _WEIGHT_KEYS if key in message), "weight")
+    key = next((key for key in WEIGHT_KEYS if key in message), "weight")
     if (weight := message.get(key, 1)) not in (0, 1):
         raise ValueError(
             f"a turn is learned or not, so its {key} must be 0 or 1, not {excerpt(weight)}; round "
