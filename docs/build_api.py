@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import feedline as fl
-from feedline.api.readers.common import ReadOptions
+from feedline.api.readers.common import SHARED_HELP, ReadOptions
 
 PAGE = Path(__file__).with_name("api.md")
 OPENING = """# API reference
@@ -27,7 +27,7 @@ def _signature(value: Any) -> str:
 
 def _body(value: Any) -> str:
     """Google-style sections become lists."""
-    text = inspect.cleandoc(value.__doc__ or "")
+    text = inspect.cleandoc(value.__doc__ or "").removesuffix(SHARED_HELP)
     sections = re.split(r"^(Args|Attributes|Returns|Raises):\n", text, flags=re.M)
     parts = [sections[0].strip()]
     for title, block in zip(sections[1::2], sections[2::2]):
@@ -35,6 +35,8 @@ def _body(value: Any) -> str:
         entries = re.sub(r"^ {4}(\*{0,2}\w+): ", r"- `\1`: ", entries, flags=re.M)
         entries = re.sub(r"^ {4}", "", entries, flags=re.M)
         parts.append(entries if title in ("Args", "Attributes") else f"{title}:\n{entries}")
+    if (value.__doc__ or "").endswith(SHARED_HELP):
+        parts.append("The other arguments are the `ReadOptions`.")
     return "\n\n".join(parts)
 
 

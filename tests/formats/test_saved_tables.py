@@ -5,6 +5,7 @@ import gzip
 import json
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from support import check_resume, elements, everywhere
 
@@ -149,3 +150,41 @@ def test_one_json_object_that_is_a_row(save):
     assert fl.read_jsonl([save(chat, "a.json"), save(chat, "b.json")]).count() == 2
     with pytest.raises(fl.DataError, match="table names 'rows'.*'messages'"):
         fl.read_jsonl(save(chat, "a.json"), table="rows")
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("numbers", [{}, {"n": [None] * 29 + [1.5]}])
+def test_text_that_write_csv_wrote_comes_back_as_text(tmp_path, numbers, compression):
+    columns = {
+        "c0": ["12", "007", "3"] * 10,
+        "ids": ["1", "2", "3"] * 10,
+        "label": ["0", "1", "1"] * 10,
+        "flag": ["true", "false", "true"] * 10,
+        "grouped": ["1,234,567", "2,000", "3,000"] * 10,
+        "late": [""] * 28 + ["1.50", "2"],
+        **numbers,
+    }
+    fl.from_arrow(pa.table(columns)).write_csv(tmp_path / "t", compression=compression)
+    assert elements(fl.read_csv(tmp_path / "t")) == pa.table(columns).to_pylist()
+    assert elements(fl.read_csv(tmp_path / "t", dtype={"ids": int}))[0]["ids"] == 1
+
+
+def test_one_column_of_numbers_with_gaps_comes_back_as_numbers(tmp_path):
+    fl.from_arrow(pa.table({"v": [None, 1.5]})).write_csv(tmp_path / "t")
+    assert column(fl.read_csv(tmp_path / "t"))[-1] == 1.5
+
+
+def test_other_writers_quotes_around_numbers_mean_nothing(save):
+    assert column(fl.read_csv(save('"k","v"\n"a","7"\n'))) == [7]
+    assert column(fl.read_csv(save('k,v\na,"1,234.5"\n', "t-00000-of-00001.csv"))) == [1234.5]
+
+
+def test_the_first_remedy_for_a_weight_that_some_turns_lack_keeps_those_turns(save):
+    turns = [{"role": "assistant", "content": "a", "weight": 0}, {"role": "assistant"}]
+    path = save(json.dumps({"messages": turns}) + "\n", "chats.jsonl")
+    with pytest.raises(fl.DataError, match="has no value") as caught:
+        list(fl.read_jsonl(path))
+    first, second = str(caught.value).split("; pass ")[1].split(", or ")
+    assert "dtype={'messages': 'json'}" in first
+    assert second.startswith("defaults={'messages/weight': value}")
+    assert list(fl.read_jsonl(path, dtype={"messages": "json"})) == [{"messages": turns}]

@@ -178,3 +178,48 @@ def test_the_way_round_a_refused_iceberg_table(iceberg):
     reading, opening = re.search(r"it as (.*), with table = (.*)", str(raised.value)).groups()
     names = {"fl": fl, "table": eval(opening, {"pyiceberg": pyiceberg})}
     assert next(iter(eval(reading, names)))["s"]["z"] == 1
+
+
+def test_where_chooses_a_delta_tables_files_by_the_typed_values_in_its_log(tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+    days = np.array(["2023-12-31", "2024-01-01", "2024-01-01", "2024-01-02"], "datetime64[D]")
+    data = pa.table({"n": range(4), "day": days, "zip": ["1", "10115", "2", None]})
+    deltalake.write_deltalake(tmp_path, data, partition_by=["day", "zip"])
+    later = data[3:].set_column(0, "n", [[4]]).append_column("votes", [[7]])
+    deltalake.write_deltalake(tmp_path, later, mode="append", schema_mode="merge")
+    next(tmp_path.glob("day=2023*/*/*.parquet")).write_bytes(b"damaged")
+    chosen = fl.read_parquet(
+        tmp_path,
+        where=lambda part: part["day"] >= np.datetime64("2024") and part["zip"] != "2",
+        defaults={"votes": -1},
+    )
+    assert [(row["n"], row["votes"]) for row in ordered(chosen)] == [(1, -1), (3, -1), (4, 7)]
+    assert chosen.count() == 3
+
+
+def test_where_gets_an_iceberg_tables_partition_fields(iceberg, tmp_path):
+    transforms = pytest.importorskip("pyiceberg.transforms")
+    times = np.array(["2023-12-31T23", "2024-01-01T05", "2024-02-02T00"], "datetime64[us]")
+    data = rows(0, 1, 2).append_column("at", [times])
+    table = iceberg(data[:0])
+    with table.update_spec() as change:
+        change.add_identity("k").add_field("at", transforms.MonthTransform(), "month")
+
+    def add(name, row):
+        """Appending would need PyIceberg's Rust extension to work out the month."""
+        pq.write_table(data[row : row + 1], path := tmp_path / f"db/t/{name}.parquet")
+        table.add_files([path.as_uri()])
+
+    for row in range(3):
+        add(row, row)
+
+    def chosen(where):
+        return [row["n"] for row in ordered(fl.read_parquet(table.location(), where=where))]
+
+    assert chosen(lambda part: part["k"] == "c") == [0, 2]
+    assert chosen(lambda part: part["month"] >= np.datetime64("2024-01")) == [1, 2]
+    with table.update_spec() as change:
+        change.add_identity("n")
+    add("later", 0)
+    with pytest.raises(KeyError, match="asks for 'n', but this file's partition columns are"):
+        chosen(lambda part: part["n"] == 0)

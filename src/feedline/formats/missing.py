@@ -91,6 +91,14 @@ def defaults_by_name(defaults: Any, dtypes: Mapping[str, Any], prefix: str = "")
     return chosen
 
 
+def in_no_file(name: Any, columns: list[str]) -> str:
+    """The reason for refusing a default that may be misspelt."""
+    return (
+        f"defaults names {name!r}, which is not among {columns[:50]}, and no later file has it; "
+        "to add such a column all the same, give its type in dtype="
+    )
+
+
 def _where_suited(default: Any, dtypes: Mapping[str, Any]) -> dict[str, Any]:
     """A json field is delivered as it was written, unless `defaults=` names it."""
     chosen = {}

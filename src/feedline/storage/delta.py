@@ -42,12 +42,19 @@ def delta_table(store: Store, root: str) -> Table:
 
     uris = added["path"].to_pylist()
     locations = (root + unquote(uri).replace("/", store.separator) for uri in uris)
+    schema, keys = pa.schema(log.schema().to_arrow()), tuple(log.metadata().partition_columns)
+    files = {location: values or {} for location, values in zip(locations, column("partition"))}
+    partitions = {
+        location: {key: pa.scalar(values.get(key), schema.field(key).type) for key in keys}
+        for location, values in files.items()
+    }
     table = Table(
         "Delta",
         path,
-        pa.schema(log.schema().to_arrow()),
-        tuple(log.metadata().partition_columns),
-        {location: values or {} for location, values in zip(locations, column("partition"))},
+        schema,
+        keys,
+        files,
+        partitions,
         f"read it as fl.from_arrow(deltalake.DeltaTable({path!r}).scan())",
     )
     if unknown := set(log.protocol().reader_features or ()) - _FEATURES:

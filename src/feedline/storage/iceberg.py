@@ -3,6 +3,7 @@
 import io
 from typing import Any, NoReturn
 
+import numpy as np
 import pyarrow as pa
 
 from feedline.errors import DataError
@@ -17,6 +18,8 @@ try:
     from pyiceberg.transforms import IdentityTransform
 except ImportError as error:
     raise ImportError("Iceberg tables need PyIceberg: pip install 'feedline[iceberg]'") from error
+
+_UNITS: dict[str, Any] = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 
 
 def iceberg_table(store: Store, root: str, latest: list[str]) -> Table:
@@ -41,11 +44,12 @@ def iceberg_table(store: Store, root: str, latest: list[str]) -> Table:
         for field, column in zip(schema_to_pyarrow(schema), schema.fields)
     ]
     files: dict[str, dict[str, Any]] = {}
+    partitions: dict[str, dict[str, Any]] = {}
     way_round = (
         "read it as fl.from_arrow(table.scan().to_arrow()), with table = "
         f"pyiceberg.table.StaticTable.from_metadata({store.display(latest[0])!r})"
     )
-    table = Table("Iceberg", path, pa.schema(fields), (), files, way_round)
+    table = Table("Iceberg", path, pa.schema(fields), (), files, partitions, way_round)
     names = {column.field_id: column.name for column in schema.fields}
     defaults = {column.name: column.initial_default for column in schema.fields}
     defaults = {name: value for name, value in defaults.items() if value is not None}
@@ -62,7 +66,21 @@ def iceberg_table(store: Store, root: str, latest: list[str]) -> Table:
             for position, part in enumerate(specs[task.file.spec_id].fields)
             if isinstance(part.transform, IdentityTransform) and part.source_id in names
         }
+        spec = specs[task.file.spec_id]
+        partitions[location] = {
+            part.name: _partition_value(task.file.partition[position], part, schema)
+            for position, part in enumerate(spec.fields)
+            if part.source_id in names
+        }
     return table
+
+
+def _partition_value(value: Any, part: Any, schema: Any) -> Any:
+    """Iceberg counts years, months, days and hours from 1970, as NumPy does."""
+    if unit := _UNITS.get(str(part.transform)):
+        return np.datetime64(value, unit)
+    kind = part.transform.result_type(schema.find_type(part.source_id))
+    return pa.scalar(value, schema_to_pyarrow(kind))
 
 
 class _Folder(FileIO):

@@ -144,12 +144,15 @@ class Listing(Sequence[File]):
             )
         return path[len(root) :]
 
-    def files(self) -> tuple[File, ...]:
-        """All the files as they are now, with the keys of the table and text readers: without a
-        `root`, those are relative to the deepest folder that holds all the matches."""
-        found = (entry.file(name) for entry in self.entries for name in entry.names)
+    def files(self, chosen: Collection[int] | None = None) -> tuple[File, ...]:
+        """All the files or the `chosen` ones as they are now, with the keys of the table and text
+        readers: without a `root`, those are relative to the deepest folder that holds all the
+        matches, chosen or not."""
+        names = [(entry, name) for entry in self.entries for name in entry.names]
+        numbers = range(len(names)) if chosen is None else chosen
+        found = (entry.file(name) for entry, name in map(names.__getitem__, numbers))
         if self._root:
-            return tuple(replace(file, key=key) for file, key in zip(found, self.keys))
+            return tuple(replace(file, key=self.keys[n]) for file, n in zip(found, numbers))
         if self._listed_under is not None:
             found = (replace(file, listed_under=self._listed_under) for file in found)
         common = _common_folder(list(self.paths()))

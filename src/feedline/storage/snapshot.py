@@ -20,6 +20,8 @@ class Table:
     partition_columns: tuple[str, ...]  # those that no file stores
     # By each live file's location: the values of columns that it lacks. The rest of those are null.
     files: Mapping[str, Mapping[str, Any]]
+    # By location too: the partition values that `where=` gets, as Arrow's or NumPy's scalars.
+    partitions: Mapping[str, Mapping[str, Any]]
     way_round: str  # how to read the table where Feedline cannot
 
     def provenance(self) -> Any:

@@ -1,8 +1,9 @@
 """What all readers share: their options, and finding their files."""
 
-from collections.abc import Callable, Collection
+import inspect
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, ParamSpec, TypeAlias, TypedDict, cast
 
 from feedline.api.dataset import Dataset
 from feedline.api.migration import explains_arguments, no_such_argument
@@ -15,6 +16,10 @@ from feedline.storage.listing import Files, Listing, Path
 from feedline.storage.names import JSON
 from feedline.storage.splits import ALL
 from feedline.storage.store import StorageOptions
+
+Arguments = ParamSpec("Arguments")
+OnError: TypeAlias = Literal["raise", "skip"]
+Where: TypeAlias = Callable[[dict[str, Any]], Any]
 
 
 class ReadOptions(TypedDict, total=False):
@@ -42,9 +47,26 @@ class ReadOptions(TypedDict, total=False):
     block_length: int
     shuffle_files: bool
     seed: int
-    on_error: Literal["raise", "skip"]
+    on_error: OnError
     root: Path | None
     storage_options: StorageOptions
+
+
+SHARED_HELP = "\n\n" + (inspect.getdoc(ReadOptions) or "").replace("Attributes:", "Keyword Args:")
+
+
+def reader(function: Callable[Arguments, Dataset]) -> Callable[Arguments, Dataset]:
+    """Completes the help of a function that takes the `ReadOptions`.
+
+    Each such function spells them out, since editors read a signature from its source.
+    """
+    function.__doc__ = (inspect.getdoc(function) or "") + SHARED_HELP
+    return explains_arguments(function)
+
+
+def options_in(arguments: Mapping[str, Any]) -> ReadOptions:
+    """Those among a reader's `locals()`."""
+    return cast(ReadOptions, {name: arguments[name] for name in ReadOptions.__annotations__})
 
 
 def file_dataset(
@@ -54,6 +76,7 @@ def file_dataset(
     *,
     extensions: Collection[str] = (),
     partitions: bool | None = False,
+    where: Where | None = None,
     **arguments: Any,
 ) -> Dataset:
     """Lists the files, and reads them with `make_format(found, **arguments)`.
@@ -66,22 +89,28 @@ def file_dataset(
     on_error, shuffled = given.get("on_error", "raise"), bool(given.get("shuffle_files"))
     one_of("on_error", on_error, "raise", "skip")
     one_of("partitions", partitions, None, True, False)
-    where = files, given.get("storage_options"), given.get("root")
     listing = Listing(
-        *where,
+        files,
+        given.get("storage_options"),
+        given.get("root"),
         extensions=extensions,
         by_extension=False,
         split=given.get("split"),
         by_number=not shuffled,
     )
-    found = listing.files()
+    chosen = None
+    if where is not None:
+        from feedline.api.readers.where import chosen_files
+
+        chosen = chosen_files(listing, where, arguments)
+    found = listing.files(chosen)
     appended: dict[str, Column] = {}
     if tables := [table for entry in listing.entries for table in entry.tables]:
         from feedline.formats.parquet.table_reader import TableParquet
 
         arguments |= {"tables": tables, "partitions": partitions is not False}
         format: Format = TableParquet(found, **arguments)
-    elif partitions is not False and any("=" in file.path for file in found):
+    elif partitions is not False and any("=" in path for path in listing.paths()):
         from feedline.api.readers.hive import with_partitions
 
         format, appended = with_partitions(
@@ -91,6 +120,8 @@ def file_dataset(
             arguments,
             sparse=extensions == JSON,
         )
+        if chosen is not None:
+            appended = {name: column.take(chosen) for name, column in appended.items()}
     else:
         format = make_format(found, **arguments)
     unasked: tuple[str, ...] = ()

@@ -1,14 +1,16 @@
 """Reading CSV and TSV files."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 from feedline.api.dataset import Dataset
-from feedline.api.readers.common import ReadOptions, file_dataset
-from feedline.storage.listing import Files
+from feedline.api.readers.common import OnError, Where, file_dataset, options_in, reader
+from feedline.storage.listing import Files, Path
 from feedline.storage.names import CSV
+from feedline.storage.store import StorageOptions
 
 
+@reader
 def read_csv(
     files: Files,
     *,
@@ -27,12 +29,20 @@ def read_csv(
     skip_rows: int = 0,
     skip_footer: int | None = None,
     partitions: bool | None = None,
-    **options: Unpack[ReadOptions],
+    where: Where | None = None,
+    split: str | None = None,
+    cycle_length: int = 1,
+    block_length: int = 1,
+    shuffle_files: bool = False,
+    seed: int = 0,
+    on_error: OnError = "raise",
+    root: Path | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Dict rows from CSV or TSV files. Later files are matched to the first by column name.
 
     Args:
-        files: See `ReadOptions`.
+        files: A path, folder, glob, URL or shard prefix, or a list of these.
         header: Whether the first row names the columns. By default it does, unless `names` is
             given, and a first row that looks otherwise is an error.
         names: The columns' names. Without these or a header they are `c0`, `c1`, ….
@@ -41,7 +51,8 @@ def read_csv(
             1 MiB as int64, float64, bool or text. ISO 8601 dates and times are read on request,
             as `"datetime64[D]"` or `"datetime64[us]"`.
         defaults: The value of missing cells: a dict by column, a list with an entry for each
-            column that is read, or one value for all columns that it fits. Unlike TensorFlow's
+            column that is read, or one value for all columns that it fits. A column that the dict
+            names may be absent from some files, even the first. Unlike TensorFlow's
             `record_defaults`, a list does not set the types. Its entry `[]` means no default.
         na_values: More spellings of a missing cell, for all columns or as a dict by column.
         delimiter: One or more characters. By default the one in a first line such as `sep=;`, or
@@ -58,6 +69,7 @@ def read_csv(
         skip_footer: Rows to leave out at the end of each file, such as totals or notes. By
             default none, and a last row of totals is an error; 0 reads it as data.
         partitions: Whether to append a column for each `key=value` folder in the files' paths.
+        where: Chooses the files to read by those columns, as in `read_parquet`.
     """
     from feedline.formats.csv.layout import TableOptions
     from feedline.formats.csv.reader import Csv
@@ -66,7 +78,7 @@ def read_csv(
     mark = '"' if quote == "auto" else quote
     return file_dataset(
         files,
-        options,
+        options_in(locals()),
         Csv,
         extensions=CSV,
         table=TableOptions(header, given_names, delimiter, skip_rows, mark, escape, skip_footer),
@@ -79,4 +91,5 @@ def read_csv(
         decimal=decimal,
         thousands=thousands,
         partitions=partitions,
+        where=where,
     )

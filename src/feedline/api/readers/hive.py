@@ -49,7 +49,10 @@ def with_partitions(
     names = list(dict.fromkeys(name for found in keys.values() for name in found))
     if (columns := arguments.get("columns")) is not None:
         arguments = arguments | {"columns": name_list(columns)}
-        names = [name for name in names if name in arguments["columns"]]
+        unread = [name for name in names if name not in arguments["columns"]]
+        if arguments["columns"]:  # An argument may type such a key for `where=`.
+            arguments = _without(unread, arguments) or arguments
+        names = [name for name in names if name not in unread]
     elif not every_key:
         names = [n for n in names if _is_data(listing, keys, n) or _without([n], arguments)]
     if sparse and (probe := _without(names, arguments)):
@@ -59,17 +62,31 @@ def with_partitions(
     format, own = None, _without(names, arguments)
     if own is None:
         format = make_format(**arguments)
-    elif not sparse:
-        with suppress(ValueError, LookupError):  # The files lack a column that is mentioned.
-            format = make_format(**arguments)
-    if format is None:
-        format = make_format(**own or arguments)
+    else:
+        if not sparse:
+            # A default would stand in for a column that the files lack, so those are left out.
+            with suppress(ValueError, LookupError):  # The files lack a column that is mentioned.
+                format = make_format(**arguments | {"defaults": own.get("defaults")})
+        format = format or make_format(**own)
         if stored := set(names) & set(format.field_names() or ()):  # Their settings hold after all.
             names = [name for name in names if name not in stored]
             format = make_format(**_without(names, arguments) or arguments)
     names = [name for name in names if name not in (format.field_names() or ())]
+    return format, _columns(listing, keys, names, arguments)
+
+
+def partition_columns(listing: Listing, arguments: dict[str, Any]) -> dict[str, Column]:
+    """Each file's value of every key, whether or not the rows will have it."""
+    keys = _keys_by_folder(listing)
+    names = dict.fromkeys(name for found in keys.values() for name in found)
+    return _columns(listing, keys, list(names), arguments)
+
+
+def _columns(
+    listing: Listing, keys: dict[str, dict[str, str]], names: list[str], arguments: dict[str, Any]
+) -> dict[str, Column]:
     others = _values_beside(listing) if names else {}
-    return format, {
+    return {
         name: _column(name, _values(listing, keys, name), others.get(name, set()), arguments)
         for name in names
     }

@@ -1,13 +1,13 @@
 """Reading whole files, folders of images, tar shards and arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from feedline.api.dataset import Dataset
 from feedline.api.migration import explains_arguments
-from feedline.api.readers.common import ReadOptions, file_dataset
+from feedline.api.readers.common import OnError, file_dataset, options_in, reader
 from feedline.api.readers.csv import read_csv
 from feedline.api.readers.json import read_jsonl
 from feedline.errors import name_list, whole
@@ -108,12 +108,20 @@ def _classes(given: Sequence[str] | Mapping[str, int]) -> list[str] | dict[str, 
     return {str(name): int(label) for name, label in given.items()}
 
 
+@reader
 def read_webdataset(
     files: Files,
     *,
     columns: Sequence[str] | None = None,
     dtype: Any | Mapping[str, Any] = None,
-    **options: Unpack[ReadOptions],
+    split: str | None = None,
+    cycle_length: int = 1,
+    block_length: int = 1,
+    shuffle_files: bool = False,
+    seed: int = 0,
+    on_error: OnError = "raise",
+    root: Path | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """A dict for each sample of plain or compressed tar shards.
 
@@ -122,16 +130,17 @@ def read_webdataset(
     `.json` what `json.loads` gives, and any other file its bytes.
 
     Args:
-        files: See `ReadOptions`.
+        files: A path, folder, glob, URL or shard prefix, or a list of these.
         columns: The extensions to read. "jpg;png" takes either, as the field "jpg". By default
             every sample must have the extensions of the first ones.
         dtype: `bytes`, `str`, `int` or "json", for all fields or by field.
-        options: See `ReadOptions`.
     """
     from feedline.formats.webdataset import WebDataset
 
     names = None if columns is None else name_list(columns)
-    return file_dataset(files, options, WebDataset, extensions=("tar",), columns=names, dtype=dtype)
+    return file_dataset(
+        files, options_in(locals()), WebDataset, extensions=("tar",), columns=names, dtype=dtype
+    )
 
 
 def read_npy(
@@ -154,13 +163,21 @@ def read_npy(
     return Dataset(npy_rows(listing))
 
 
+@reader
 def read_fixed_length(
     files: Files,
     record_bytes: int,
     header_bytes: int = 0,
     *,
     dtype: Any = None,
-    **options: Unpack[ReadOptions],
+    split: str | None = None,
+    cycle_length: int = 1,
+    block_length: int = 1,
+    shuffle_files: bool = False,
+    seed: int = 0,
+    on_error: OnError = "raise",
+    root: Path | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """The records of `record_bytes` each that follow each file's header.
 
@@ -174,7 +191,7 @@ def read_fixed_length(
         raise ValueError(f"dtype must be a number type that fills {size} bytes, not {dtype!r}")
     return file_dataset(
         files,
-        options,
+        options_in(locals()),
         lambda *_, **__: FixedLength(size, header, kind),
         record_bytes=size,
         header_bytes=header,

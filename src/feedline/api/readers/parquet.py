@@ -1,14 +1,16 @@
 """Reading Parquet files."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any
 
 from feedline.api.dataset import Dataset
-from feedline.api.readers.common import ReadOptions, file_dataset
-from feedline.storage.listing import Files
+from feedline.api.readers.common import OnError, Where, file_dataset, options_in, reader
+from feedline.storage.listing import Files, Path
 from feedline.storage.names import PARQUET
+from feedline.storage.store import StorageOptions
 
 
+@reader
 def read_parquet(
     files: Files,
     *,
@@ -16,7 +18,15 @@ def read_parquet(
     dtype: Any = None,
     defaults: Any = None,
     partitions: bool | None = None,
-    **options: Unpack[ReadOptions],
+    where: Where | None = None,
+    split: str | None = None,
+    cycle_length: int = 1,
+    block_length: int = 1,
+    shuffle_files: bool = False,
+    seed: int = 0,
+    on_error: OnError = "raise",
+    root: Path | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Dict rows from Parquet files, with the columns and types of the first file.
 
@@ -29,21 +39,25 @@ def read_parquet(
             struct, and a list's type is that of its items. "json" delivers a nested column, or one
             of JSON text, as Python lists and dicts.
         defaults: What replaces nulls: one value for all the columns that it suits, or a dict by
-            name. It reaches into structs and lists too.
+            name. It reaches into structs and lists too. A column that the dict names may be absent
+            from some files, even the first.
         partitions: Whether to append the columns that `key=value` folders or a table's log hold.
             By default they are, but for a folder that `files` names outright.
-        options: See `ReadOptions`.
+        where: Chooses the files to read. It gets a dict of a file's partition columns, and returns
+            True or False: `lambda part: part["year"] >= 2024`. The other files are never opened,
+            and the rows keep the seeds and the parts in `split` that they have without it.
     """
     from feedline.formats.parquet.reader import Parquet
 
     return file_dataset(
         files,
-        options,
+        options_in(locals()),
         Parquet,
         extensions=PARQUET,
         partitions=partitions,
+        where=where,
         columns=columns,
         dtype=dtype,
         defaults=defaults,
-        recover=options.get("on_error") == "skip",
+        recover=on_error == "skip",
     )

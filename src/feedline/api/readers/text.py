@@ -1,32 +1,57 @@
 """Reading text and CoNLL files."""
 
 from collections.abc import Sequence
-from typing import Unpack
 
 from feedline.api.dataset import Dataset
-from feedline.api.readers.common import ReadOptions, file_dataset
+from feedline.api.readers.common import OnError, file_dataset, options_in, reader
 from feedline.formats.lines import Lines
-from feedline.storage.listing import Files
+from feedline.storage.listing import Files, Path
 from feedline.storage.names import CONLL, TEXT
+from feedline.storage.store import StorageOptions
 
 
-def read_text(files: Files, *, encoding: str = "utf-8", **options: Unpack[ReadOptions]) -> Dataset:
+@reader
+def read_text(
+    files: Files,
+    *,
+    encoding: str = "utf-8",
+    split: str | None = None,
+    cycle_length: int = 1,
+    block_length: int = 1,
+    shuffle_files: bool = False,
+    seed: int = 0,
+    on_error: OnError = "raise",
+    root: Path | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
     """Each line as a `str`, empty ones too, without its line end or a byte-order mark.
 
     Lines end in LF or CRLF. CR alone ends them only in a file whose first 16 KiB have no LF.
     """
     return file_dataset(
-        files, options, lambda _, encoding: Lines(encoding), extensions=TEXT, encoding=encoding
+        files,
+        options_in(locals()),
+        lambda _, encoding: Lines(encoding),
+        extensions=TEXT,
+        encoding=encoding,
     )
 
 
+@reader
 def read_conll(
     files: Files,
     columns: Sequence[str | None] = ("tokens", "tags"),
     *,
     encoding: str = "utf-8",
     words_only: bool | None = None,
-    **options: Unpack[ReadOptions],
+    split: str | None = None,
+    cycle_length: int = 1,
+    block_length: int = 1,
+    shuffle_files: bool = False,
+    seed: int = 0,
+    on_error: OnError = "raise",
+    root: Path | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Sentences from files with a token on each line and a blank line after each sentence.
 
@@ -42,7 +67,7 @@ def read_conll(
 
     return file_dataset(
         files,
-        options,
+        options_in(locals()),
         lambda _, **given: Conll(**given),
         extensions=CONLL,
         columns=columns,

@@ -11,11 +11,13 @@ from feedline.formats.csv.cells import CellType
 from feedline.formats.missing import by_position, defaults_by_name
 
 
-def chosen_columns(names: list[str], columns: Sequence[str | int] | None, path: str) -> list[str]:
-    """A name in `columns` may differ from the file's in letter case."""
+def chosen_columns(
+    names: list[str], columns: Sequence[str | int] | None, path: str, added: Sequence[str] = ()
+) -> list[str]:
+    """A name in `columns` may differ from the file's in letter case. Later files have `added`."""
     if columns is None:
-        return list(dict.fromkeys(names))
-    exact, folded, chosen = set(names), defaultdict[str, int](int), []
+        return list(dict.fromkeys([*names, *added]))
+    exact, folded, chosen = {*names, *added}, defaultdict[str, int](int), []
     for name in names:
         folded[name.casefold()] += 1
     for column in name_list(columns):

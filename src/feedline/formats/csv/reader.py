@@ -3,7 +3,7 @@
 import copy
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +12,16 @@ import numpy as np
 from feedline import _native
 from feedline._native import Damage
 from feedline.config import Options, current_options
-from feedline.data.columns import BYTES, TEXT, Index, Strings, offsets_of, type_name
+from feedline.data.columns import (
+    BYTES,
+    TEXT,
+    Column,
+    Index,
+    Numbers,
+    Strings,
+    offsets_of,
+    type_name,
+)
 from feedline.data.cursor import Json
 from feedline.data.lists import concat
 from feedline.data.structure import Nest
@@ -31,8 +40,11 @@ from feedline.formats.csv.inference import Sample
 from feedline.formats.csv.kernel import Decoded, Decoder, Output, column_of, stack_of
 from feedline.formats.csv.layout import QUOTE_REMEDY, Head, Table, TableOptions
 from feedline.formats.csv.quoting import joined_rows, quoted_positions
+from feedline.formats.missing import blank, in_no_file
 from feedline.formats.scanned import Frames, Scanned
 from feedline.plan.digest import summary
+from feedline.storage.locations import split_location
+from feedline.storage.names import SHARD
 from feedline.storage.store import File
 
 _DAMAGE = {
@@ -41,6 +53,7 @@ _DAMAGE = {
 }
 _MARKED = re.compile(r"has .\W*[0-9]+[,. '][0-9]{3}|has .\W*[0-9]+,[0-9]")  # the fault of 1,234
 _HEAD_BYTES = 16 << 10  # read at first to find the delimiter and the header
+_ABSENT = -1  # the position of a column that a file lacks
 _BLANK = CellType(BYTES)  # for the columns that have no name
 
 
@@ -73,13 +86,17 @@ class Csv(Scanned):
         self._given, self._all_columns = table, columns is None
         self._known_positions: dict[Table, Index] = {}
         self._plans: dict[tuple[bool, int], _Plan] = {}
+        self._narrower: dict[frozenset[str], Csv] = {}  # by the columns that it leaves out
         self._doubt_quotes = doubt_quotes
         self._without_total: set[File] = set()  # despite a label in their last row
 
         tables = ((file, self.layout(file, current_options()).details) for file in files)
         file, first = next(((f, t) for f, t in tables if t.names), (files[0], None))
         names = [name for name in first.names if name is not None] if first else []
-        self.columns = chosen_columns(names, columns, file.path) if first else []
+        # A file may lack the columns that a dict of defaults names.
+        self._optional = frozenset(defaults if isinstance(defaults, Mapping) else ())
+        added = self._added_later(files, names, defaults, dtype) if first else {}
+        self.columns = chosen_columns(names, columns, file.path, list(added)) if first else []
         self._projection = Projection(tuple(self.columns))
 
         dtypes = by_column("dtype", dtype, self.columns, names)
@@ -96,8 +113,27 @@ class Csv(Scanned):
         }
         if first:
             defaults = named_defaults(defaults, self.columns)
-            self._infer(files, dtypes, decimal, defaults, first)
+            later = [file for file in dict.fromkeys(added.values()) if file]
+            self._infer(files, later, dtypes, decimal, defaults, first)
             self.types = with_defaults(self.types, defaults)
+
+    def _added_later(
+        self, files: tuple[File, ...], first: list[str], defaults: Any, dtype: Any
+    ) -> dict[str, File | None]:
+        """The columns that `defaults=` names and the first file lacks, each with the last file that
+        has it. One that no file has needs a type from `dtype=`."""
+        known = {name.casefold() for name in first}
+        named = defaults if isinstance(defaults, Mapping) else ()
+        added: dict[str, File | None] = {n: None for n in named if str(n).casefold() not in known}
+        for file in reversed(files):
+            if all(added.values()):
+                break
+            names = self.layout(file, current_options()).details.names
+            added |= {name: file for name in added if not added[name] and name in names}
+        for name in added:
+            if not (added[name] or (isinstance(dtype, Mapping) and name in dtype)):
+                raise ValueError(in_no_file(name, first))
+        return added
 
     def settings(self) -> dict[str, Json]:
         types = {name: type_name(kind.dtype) for name, kind in self.types.items()}
@@ -111,7 +147,7 @@ class Csv(Scanned):
 
     def project(self, projection: Projection) -> Self:
         projected = copy.copy(self)
-        projected._projection, projected._plans = projection, {}
+        projected._projection, projected._plans, projected._narrower = projection, {}, {}
         return projected
 
     def scan(self, data: memoryview, scan: _native.Scan, details: Any) -> Frames:
@@ -171,6 +207,8 @@ class Csv(Scanned):
 
     def decode(self, chunk: Chunk) -> tuple[Nest, Faults]:
         positions = self._positions(chunk)
+        if self._optional and (absent := self._absent(positions)):
+            return self._decode_without(absent, chunk)
         unnamed = positions[len(self.columns) :]
         # Where a stack cannot hold a value, `select` gets the columns, and says what is wrong.
         for stacking in True, False:
@@ -182,6 +220,23 @@ class Csv(Scanned):
         if len(decoded.merged) and self._doubt_quotes:
             faults |= self._merged_rows(chunk, decoded.merged, positions)
         return dict(zip(plan.keys, decoded.columns)), faults
+
+    def _absent(self, positions: Index) -> frozenset[str]:
+        lacking = (self.columns[number] for number in np.flatnonzero(positions == _ABSENT))
+        return frozenset(lacking).intersection(self._projection.names)
+
+    def _decode_without(self, absent: frozenset[str], chunk: Chunk) -> tuple[Nest, Faults]:
+        """The absent columns have their defaults. A stack that needs one is left to `select`."""
+        names, stacks, unstacked = self._projection
+        whole = tuple(stack for stack in stacks if absent.isdisjoint(stack))
+        if absent not in self._narrower:
+            alone = unstacked.union(*(stack for stack in stacks if stack not in whole)) - absent
+            present = tuple(name for name in names if name not in absent)
+            self._narrower[absent] = self.project(Projection(present, whole, alone))
+        columns, faults = self._narrower[absent].decode(chunk)
+        for name in absent:
+            columns[name] = _default_column(self.types[name], len(chunk))
+        return {key: columns[key] for key in (*whole, *names) if key in columns}, faults
 
     def _plan(self, stacking: bool, unnamed: int) -> _Plan:
         if (stacking, unnamed) not in self._plans:
@@ -215,20 +270,26 @@ class Csv(Scanned):
         for position, name in enumerate(table.names):
             exact[name].append(position)
             folded[name and name.casefold()].append(position)
-        positions: dict[int, None] = {}
+        positions: list[int] = []
+        used: set[int] = set()
         for name in self.columns:
             found = exact.get(name) or folded.get(name.casefold(), [])
+            if not found and name in self._optional:
+                positions.append(_ABSENT)
+                continue
             if len(found) > 1:
                 raise error(name, "comes twice; pass names= and header=True")
-            if not found or found[0] in positions:
+            if not found or found[0] in used:
                 remedy = "pass columns= with those that all files have"
-                raise error(name, f"of the first file is missing; {remedy}")
-            positions[found[0]] = None
+                raise error(name, f"of the first file is missing; {remedy}, {_fill(name)}")
+            positions += found
+            used.update(found)
         if self._all_columns:
-            positions |= dict.fromkeys(exact[None])
-            if extra := [name for i, name in enumerate(table.names) if i not in positions]:
-                raise error(extra[0], "is not in the first file; pass columns= to leave it out")
-        self._known_positions[table] = known = np.array([*positions], np.int64)
+            positions += exact[None]
+            if extra := [name for i, name in enumerate(table.names) if name and i not in used]:
+                remedy = f"pass columns= to leave it out, {_fill(extra[0])}"
+                raise error(extra[0], f"is not in the first file; {remedy}")
+        self._known_positions[table] = known = np.array(positions, np.int64)
         return known
 
     def _faults(self, chunk: Chunk, plan: _Plan, decoded: Decoded) -> Faults:
@@ -260,7 +321,7 @@ class Csv(Scanned):
     def _merged_rows(self, chunk: Chunk, rows: Index, positions: Index) -> Faults:
         """In a file whose quotes are plain text, two of them can enclose whole rows."""
         kinds = zip(positions.tolist(), self.types.values())
-        numeric = {position: kind for position, kind in kinds if kind.dtype.kind in "iuf"}
+        numeric = {at: kind for at, kind in kinds if kind.dtype.kind in "iuf" and at != _ABSENT}
         return {
             row: f"a quoted cell joins {len(lines)} lines that each look like a row, from "
             f"{excerpt(lines[0])} on; pass quote=None if quotes are plain text, or quote='\"' if "
@@ -272,11 +333,13 @@ class Csv(Scanned):
     def _infer(
         self,
         files: tuple[File, ...],
+        later: list[File],
         typed: dict[str, Any],
         decimal: str | None,
         defaults: Any,
         first: Table,
     ) -> None:
+        """The sample is the first rows, and those of the `later` files that add columns."""
         semicolons = first.dialect.delimiter == ";"
         wanted = {
             name: kind
@@ -286,9 +349,15 @@ class Csv(Scanned):
         if not wanted or (not semicolons and wanted.keys() <= typed.keys()):
             return
         chunks, quoted = self.sample(files), set[str]()
-        for chunk in [chunk for chunk in chunks if len(chunk)][:1]:
-            marked, positions = quoted_positions(chunk), self._positions(chunk).tolist()
-            quoted = {name for name, at in zip(self.columns, positions) if at in marked}
+        for file in later:
+            chunks += [] if any(chunk.file == file for chunk in chunks) else self.sample((file,))
+        unseen = set(self.columns)  # The first file that has a column says whether it is quoted.
+        for chunk in filter(len, chunks):
+            positions = dict(zip(self.columns, self._positions(chunk).tolist()))
+            if present := {name for name in unseen if positions[name] != _ABSENT}:
+                marked = quoted_positions(chunk, self._quotes_all_text(chunk))
+                quoted |= {name for name in present if positions[name] in marked}
+                unseen -= present
         sample = self._sample_text(chunks, wanted)
         if decimal is None:
             # A mark that groups digits is not the decimal one.
@@ -299,15 +368,26 @@ class Csv(Scanned):
                 self.types |= {name: replace(kind, decimal=",") for name, kind in wanted.items()}
         self.types |= sample.infer(decimal, typed, quoted, defaults)
 
+    def _quotes_all_text(self, chunk: Chunk) -> bool:
+        """Whether the file is as `write_csv` writes it: named as a shard, with a quoted header."""
+        if not SHARD.fullmatch(split_location(chunk.file.path)[1]):
+            return False
+        return self.head(chunk.file, chunk.layout.compression, 1)[0].startswith(b'"')
+
     def _sample_text(self, chunks: list[Chunk], wanted: dict[str, CellType]) -> Sample:
         as_bytes = [CellType(BYTES, na_values=kind.na_values) for kind in wanted.values()]
-        decoder, numbers = Decoder([Output(BYTES, as_bytes, True)]), self._numbers([*wanted])
+        numbers = self._numbers([*wanted])
         parts: list[Any] = [Strings.from_objects([], text=False).reshape(0, (len(wanted),))]
         kept = []
         for chunk in chunks:
-            decoded = _run(decoder, chunk, self._positions(chunk)[numbers])
+            positions = self._positions(chunk)[numbers]
+            if not len(present := np.flatnonzero(positions != _ABSENT)):
+                kept.append(present)
+                continue
+            output = Output(BYTES, [as_bytes[number] for number in present], True)
+            decoded = _run(Decoder([output]), chunk, positions[present])
             kept.append(np.delete(np.arange(len(chunk)), list(decoded.uneven)))
-            cells = decoded.columns[0]
+            cells = _widened(decoded.columns[0], present, len(wanted))
             parts.append(cells.take(kept[-1]) if decoded.uneven else cells)
         firsts = offsets_of([len(rows) for rows in kept])
 
@@ -317,6 +397,28 @@ class Csv(Scanned):
 
         text: Any = concat(*parts)
         return Sample(text, wanted, complain)
+
+
+def _fill(name: str) -> str:
+    return f"or defaults={{{excerpt(name)}: value}} to fill it"
+
+
+def _default_column(kind: CellType, rows: int) -> Column:
+    default = kind.default or b""
+    if kind.dtype.kind not in "TO":
+        return Numbers(np.frombuffer(default, kind.dtype).repeat(rows))
+    text = np.frombuffer(bytearray(default * rows), np.uint8)
+    return Strings(text, np.arange(rows + 1) * len(default), kind.dtype == TEXT, rows, ())
+
+
+def _widened(cells: Any, present: Index, width: int) -> Any:
+    """A matrix of text with its columns at the `present` places, and missing cells elsewhere."""
+    if len(present) == width:
+        return cells
+    index = np.full((len(cells), width), cells.size)
+    index[:, present] = np.arange(cells.size).reshape(len(cells), len(present))
+    flat: Any = concat(cells.reshape(cells.size, ()), blank(cells, 1)).take(index.ravel())
+    return flat.reshape(len(cells), (width,))
 
 
 def _run(decoder: Decoder, chunk: Chunk, positions: Index) -> Decoded:

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,26 +46,38 @@ class JsonLines(Scanned):
         table: bool | None = None,
     ) -> None:
         super().__init__(encoding)
-        limits, names = current_options(), None if columns is None else name_list(columns)
-        self._max_nesting = limits.max_nesting
+        names = None if columns is None else name_list(columns)
+        self._max_nesting = current_options().max_nesting
         sample = self.sample(files)
         if table is None:
             self._refuse_table(sample, len(files) == 1)
         self._spans_lines = any(chunk.layout.details in (_ARRAY, _INDENTED) for chunk in sample)
-        data, starts, ends = _joined(sample)
+        try:
+            self._settle(sample, names, dtype, defaults, files[0])
+        except ValueError:
+            if not isinstance(defaults, Mapping) or any(c.file == files[-1] for c in sample):
+                raise
+            # A key that has a default may be in later files only.
+            self._settle(sample + self.sample(files[-1:]), names, dtype, defaults, files[0])
+
+    def _settle(
+        self, sample: list[Chunk], names: list[str] | None, dtype: Any, defaults: Any, file: File
+    ) -> None:
+        """Takes the types from a sample."""
+        limits, (data, starts, ends) = current_options(), _joined(sample)
 
         def adopt(seen: Seen) -> None:
             self._types = record_type(seen, names, dtype)
             self._schema = Schema(self._types, names is not None, self._max_nesting)
 
-        adopt(seen := survey((data, starts, ends), names, dtype, limits, files[0].path))
+        adopt(seen := survey((data, starts, ends), names, dtype, limits, file.path))
         good = self._schema.sound_rows(data, starts, ends)
         if len(good) < len(starts):  # Bad rows have no say in the types, or in which have gaps.
             every = seen
-            seen = survey((data, starts[good], ends[good]), names, dtype, limits, files[0].path)
+            seen = survey((data, starts[good], ends[good]), names, dtype, limits, file.path)
             adopt(prefer(seen, every))
         if unknown := [name for name in names or () if name not in self._types]:
-            raise self._absent(unknown[0], sample, files[0])
+            raise self._absent(unknown[0], sample, file)
         chosen = {}
         if defaults is not None:
             chosen = Gaps.of(self._schema.parse(data, starts[:0], ends[:0])[0], defaults).defaults

@@ -22,7 +22,7 @@ from feedline.formats.missing import Gaps
 from feedline.formats.parquet.arrow_file import Unreadable
 from feedline.formats.parquet.columns import Stack, as_asked, block_bounds, check_text, mismatch
 from feedline.formats.parquet.row_groups import blocks, read_rows, row_groups
-from feedline.formats.parquet.schema import Schema
+from feedline.formats.parquet.schema import ANY, Schema
 from feedline.formats.parquet.types import Misfit, converted
 from feedline.plan.digest import summary
 from feedline.storage.store import File
@@ -48,7 +48,8 @@ class Parquet(Format):
         recover: bool,
         dtype: Any = None,
     ) -> None:
-        self._schema, self._recover = self._read_schema(files, columns, dtype, recover), recover
+        self._schema = self._read_schema(files, columns, dtype, defaults, recover)
+        self._recover = recover
         self._gaps = Gaps.of({}, None)
         self._set_projection(Projection(tuple(self._schema.types)))
         typed = self._schema.types.items() if defaults is not None else ()
@@ -111,7 +112,8 @@ class Parquet(Format):
             yield _chunk(file, start, 1, damage)
             return
         stored = self._schema.fields(file, footer)
-        fields = [stored[name] for name in self._projection.names]
+        names = [name for name in self._projection.names if name in stored] or [ANY]
+        fields = [stored[name] for name in names]
         for groups in row_groups(file, footer, fields, options, footer.group_of(start.row), stop):
             for rows, batches in blocks(groups, start.row):
                 position = Position(batches[0].group.number, rows.start)
@@ -157,7 +159,9 @@ class Parquet(Format):
         return self._gaps.columns(columns) | matrices, faults
 
     def _converted(self, batch: pa.RecordBatch, chunk: Chunk, faults: Faults) -> pa.RecordBatch:
-        """The batch with the dataset's types."""
+        """The batch with the dataset's columns and types."""
+        if self._schema.may_lack_columns:
+            batch = self._completed(batch, chunk.file)
         if not ((last := self._last) and last[0].equals(batch.schema)):
             stored = zip(self._projection.names, batch.schema.types)
             differing = [name for name, kind in stored if kind != self._schema.types[name]]
@@ -169,6 +173,14 @@ class Parquet(Format):
             position = self._positions[name]
             arrays[position] = self._typed(arrays[position], name, chunk.file, faults)
         return pa.RecordBatch.from_arrays(arrays, list(self._projection.names))
+
+    def _completed(self, batch: pa.RecordBatch, file: File) -> pa.RecordBatch:
+        """The batch with the columns that its file lacks."""
+        schema, names = self._schema, self._projection.names
+        stored = schema.fields(file, schema.footer(file))
+        read = dict(zip((name for name in names if name in stored), batch.columns))
+        absent = {name: schema.absent(file, name, len(batch)) for name in names if name not in read}
+        return pa.record_batch(read | absent).select(names)
 
     def _typed(self, array: pa.Array, name: str, file: File, faults: Faults) -> pa.Array:
         wanted = self._schema.types[name]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedline.config import MIB, current_options
 from feedline.data.arrow import is_number, without_index
 from feedline.errors import DataError, excerpt, name_list
-from feedline.formats.missing import by_field
+from feedline.formats.missing import by_field, in_no_file
 from feedline.formats.parquet.arrow_file import Unreadable
 from feedline.formats.parquet.footer import Footer, footers
 from feedline.formats.parquet.sizes import Field
@@ -18,13 +18,23 @@ from feedline.formats.parquet.types import completed, leaf_types, plain_type, re
 from feedline.storage.store import File
 
 _SAMPLE_ROWS, _SAMPLE_FILES = 10_000, 64  # as for the formats whose types are inferred
+ANY = "\0"  # stands for a file's first column, which is read if it has none of those wanted
 
 
 class Schema:
-    """The first file's columns and types, as `columns=` and `dtype=` change them."""
+    """The first file's columns and types, as `columns=`, `dtype=` and `defaults=` change them.
+
+    Attributes:
+        optional: The columns that `defaults=` names, and so fills where a file lacks them.
+    """
 
     def __init__(
-        self, files: Sequence[File], columns: Sequence[str] | None, dtype: Any, recover: bool
+        self,
+        files: Sequence[File],
+        columns: Sequence[str] | None,
+        dtype: Any,
+        defaults: Any,
+        recover: bool,
     ) -> None:
         self._all_columns, self._recover = columns is None, recover
         self._identity, self._int96_unit = uuid.uuid4(), "us"
@@ -33,7 +43,11 @@ class Schema:
         readable = self._readable(files)
         file, footer = next(readable)
         stored = {field.name: field for field in footer.schema}
-        names = without_index(footer.schema) if columns is None else name_list(columns)
+        defaults = defaults if isinstance(defaults, Mapping) else {}
+        added = self._added_later(files, stored, defaults, dtype)
+        stored |= added
+        names = [*without_index(footer.schema), *added] if columns is None else name_list(columns)
+        self.optional = frozenset(by_field(defaults, stored))
         if dtype is not None and not isinstance(dtype, Mapping):
             dtype = dict.fromkeys(names, dtype)
         asked = by_field(dtype or {}, stored)
@@ -56,6 +70,10 @@ class Schema:
         if self.asked and self._int96_asked_as_nanoseconds(footer):
             self._int96_unit = "ns"
 
+    @property
+    def may_lack_columns(self) -> bool:
+        return bool(self.optional)
+
     def footer(self, file: File) -> Footer:
         return footers.get(self._identity, file, self._int96_unit)
 
@@ -65,10 +83,11 @@ class Schema:
             return last[1]
         names = footer.schema.names
         extra = set(without_index(footer.schema) if self._all_columns else ()) - set(self.types)
-        if unmatched := set(self.types).difference(names) | extra:
+        if unmatched := set(self.types).difference(names, self.optional) | extra:
+            name = excerpt(min(unmatched))
             reason = (
-                f"column {excerpt(min(unmatched))} is not in every file; "
-                "pass columns= with those that are"
+                f"column {name} is not in every file; pass columns= with those that are, or "
+                f"defaults={{{name}: value}} to fill it"
             )
             raise DataError(reason, file.path)
         fields, first = {}, 0
@@ -77,9 +96,34 @@ class Schema:
                 raise DataError(f"two columns are called {excerpt(name)}; rename one", file.path)
             leaves = range(first, first + sum(1 for _ in leaf_types(kind)))
             fields[name] = Field(name, leaves, is_number(kind))
+            fields.setdefault(ANY, fields[name])
             first = leaves.stop
         self._last = footer.schema, fields
         return fields
+
+    def absent(self, file: File, name: str, rows: int) -> pa.Array:
+        """A column that the file does not store."""
+        return pa.nulls(rows, self.types[name])
+
+    def _added_later(
+        self, files: Sequence[File], first: Mapping[str, Any], defaults: Any, dtype: Any
+    ) -> dict[str, pa.Field]:
+        """The columns that `defaults=` names and the first file lacks, as the last file that has
+        each stores it. One that no file has needs a type from `dtype=`."""
+        added: dict[str, pa.Field] = {}
+        wanted = [name for name in by_field(defaults, first) if name not in first]
+        for _, footer in self._readable(files[::-1], lenient=True) if wanted else ():
+            stored = {field.name: field for field in footer.schema}
+            for key in wanted:
+                if key not in added and (name := next(iter(by_field({key: 0}, stored)))) in stored:
+                    added[key] = stored[name]
+            if len(added) == len(wanted):
+                break
+        for key in wanted:
+            if key not in added and not (isinstance(dtype, Mapping) and key in dtype):
+                raise ValueError(in_no_file(key, list(first)))
+        fields = (added.get(key) or pa.field(key, pa.null()) for key in wanted)
+        return {field.name: field for field in fields}
 
     def integers_with_nulls(self, files: Sequence[File]) -> tuple[list[str], dict[File, int]]:
         """The integer columns that may have nulls in the sample, and its rows in each file.
@@ -89,7 +133,7 @@ class Schema:
         integers = [
             name
             for name, kind in self.types.items()
-            if pa.types.is_integer(kind) and name not in self.asked
+            if pa.types.is_integer(kind) and name not in self.asked and name not in self.optional
         ]
         suspects: dict[str, None] = {}
         sample: dict[File, int] = {}
@@ -104,9 +148,12 @@ class Schema:
                 break
         return list(suspects), sample
 
-    def _readable(self, files: Sequence[File]) -> Iterator[tuple[File, Footer]]:
-        """The files whose footers are sound. The first file must be, unless damage is skipped."""
-        found = False
+    def _readable(
+        self, files: Sequence[File], lenient: bool = False
+    ) -> Iterator[tuple[File, Footer]]:
+        """The files whose footers are sound. The first file must be, unless damage is skipped
+        or the caller is `lenient`."""
+        found = lenient
         for file in files:
             try:
                 footer = self.footer(file)

@@ -1,6 +1,6 @@
 """Reading the Parquet files of Delta and Iceberg tables, with the table's present columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -8,24 +8,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.config import Options
 from feedline.data.arrow import is_number
 from feedline.errors import DataError, excerpt
-from feedline.formats.base import Chunk, Faults, Position, Projection
-from feedline.formats.parquet.arrow_file import Unreadable
 from feedline.formats.parquet.footer import Footer
 from feedline.formats.parquet.reader import Parquet
-from feedline.formats.parquet.schema import _SAMPLE_FILES, _SAMPLE_ROWS, Schema
+from feedline.formats.parquet.schema import _SAMPLE_FILES, _SAMPLE_ROWS, ANY, Schema
 from feedline.formats.parquet.sizes import Field
 from feedline.formats.parquet.types import leaf_types
 from feedline.storage.snapshot import FIELD_ID, STORED_NAME, Table
 from feedline.storage.store import File
 
-_ANY = "\0"  # stands for a file's first column, which is read if it has none of those wanted
-
 
 class TableSchema(Schema):
     """The first table's columns. A file may lack some, and have others or older names."""
+
+    may_lack_columns = True
 
     def __init__(self, tables: Sequence[Table], partitions: bool, *arguments: Any) -> None:
         self._tables = {location: table for table in tables for location in table.files}
@@ -41,7 +38,8 @@ class TableSchema(Schema):
         if (last := self._stored) and last[0] is table and last[1].equals(footer.schema, True):
             return last[2]
         names = set(_columns(table, self._partitions).names)
-        if odd := set(self.types) ^ names if self._all_columns else set(self.types) - names:
+        odd = set(self.types) ^ names if self._all_columns else set(self.types) - names
+        if odd := odd - self.optional:
             reason = f"column {excerpt(min(odd))} is not in every table"
             raise DataError(f"{reason}; pass columns= with those that are", table.path)
         fields: dict[str, Field] = {}
@@ -49,7 +47,7 @@ class TableSchema(Schema):
         for stored, column in zip(footer.schema, _matched(footer.schema, table.schema)):
             leaves = range(first, first := first + sum(1 for _ in leaf_types(stored.type)))
             field = Field(stored.name, leaves, is_number(stored.type))
-            fields.setdefault(_ANY, field)
+            fields.setdefault(ANY, field)
             if column and column.name in self.types and column.name not in table.partition_columns:
                 if not _same_inside(stored.type, column.type):
                     cause = f"has other fields inside {excerpt(column.name)} than its files have"
@@ -59,8 +57,9 @@ class TableSchema(Schema):
         return fields
 
     def absent(self, file: File, name: str, rows: int) -> pa.Array:
-        """A column that the file does not store."""
-        table = self._tables[file.location]
+        table = self._tables.get(file.location)
+        if table is None or name not in table.schema.names:
+            return super().absent(file, name, rows)
         value = table.files[file.location].get(name)
         return pa.repeat(pa.scalar(value, table.schema.field(name).type), rows)
 
@@ -76,47 +75,19 @@ class TableSchema(Schema):
         integers = (name for name, kind in self.types.items() if pa.types.is_integer(kind))
         return [name for name in integers if name not in self.asked], sample
 
-    def _readable(self, files: Sequence[File]) -> Iterator[tuple[File, Footer]]:
-        for file, footer in super()._readable(files):
+    def _readable(
+        self, files: Sequence[File], lenient: bool = False
+    ) -> Iterator[tuple[File, Footer]]:
+        for file, footer in super()._readable(files, lenient):
             yield file, replace(footer, schema=self._columns)
 
 
 class TableParquet(Parquet):
-    _schema: TableSchema
-
     def __init__(
         self, files: tuple[File, ...], tables: Sequence[Table], partitions: bool, **arguments: Any
     ) -> None:
         self._read_schema = partial(TableSchema, tables, partitions)
         super().__init__(files, **arguments)
-
-    def chunks(
-        self,
-        file: File,
-        options: Options,
-        recover: bool = False,
-        start: Position | None = None,
-        stop: int | None = None,
-    ) -> Iterator[Chunk]:
-        try:
-            stored = self.project(Projection(self._stored_names(file) or (_ANY,)))
-        except Unreadable:
-            stored = self  # It gives the damage as a chunk.
-        yield from Parquet.chunks(stored, file, options, recover, start, stop)
-
-    def _stored_names(self, file: File) -> tuple[str, ...]:
-        fields = self._schema.fields(file, self._schema.footer(file))
-        return tuple(name for name in self._projection.names if name in fields)
-
-    def _converted(self, batch: pa.RecordBatch, chunk: Chunk, faults: Faults) -> pa.RecordBatch:
-        stored: Mapping[str, pa.Array] = dict(zip(self._stored_names(chunk.file), batch.columns))
-        arrays = {
-            name: stored[name]
-            if name in stored
-            else self._schema.absent(chunk.file, name, len(batch))
-            for name in self._projection.names
-        }
-        return super()._converted(pa.record_batch(arrays), chunk, faults)
 
 
 def _columns(table: Table, partitions: bool) -> pa.Schema:
