@@ -47,6 +47,13 @@ class DataError(ValueError):
         return f"{', '.join(place)}: {self.reason}" if place else self.reason
 
 
+class FieldError(KeyError, ValueError):
+    """A name that is no field. It is a missing key and a wrong argument alike."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # A plain KeyError would put the message in quotes.
+
+
 class FeedlineWarning(UserWarning):
     """The category of every warning that Feedline gives."""
 
@@ -73,13 +80,13 @@ def excerpt(value: Any, width: int = 60) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def no_field(name: Any, names: Iterable[Any]) -> KeyError:
+def no_field(name: Any, names: Iterable[Any]) -> FieldError:
     """The error for a field that is not among `names`. It suggests the nearest, in any case."""
     names = list(names)
     folded = {str(known).casefold(): known for known in names}
     close = get_close_matches(str(name).casefold(), folded, 1)
     hint = f"did you mean {folded[close[0]]!r}?" if close else f"there are {excerpt(names, 300)}"
-    return KeyError(f"no field {name!r}; {hint}")
+    return FieldError(f"no field {name!r}; {hint}")
 
 
 def whole(name: str, value: Any, least: int | None = None) -> int:

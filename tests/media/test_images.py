@@ -352,6 +352,7 @@ def test_batches_before_a_bad_image_are_delivered():
         (lambda: few().decode_image("label"), "'label' is int64"),
         (lambda: few().batch(2).decode_image("image"), "before batching"),
         (lambda: few().decode_image("image", 8).decode_image("image", channels=1), "channels=3"),
+        (lambda: few().decode_image("photo"), r"no field 'photo'.*\['image', 'label'\]"),
     ],
 )
 def test_misuse_is_explained(build, message):
