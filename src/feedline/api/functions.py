@@ -42,6 +42,7 @@ class FunctionMethods(DatasetBase):
             seed: If given, the function also gets `seed=`, an integer drawn from this seed, the
                 epoch and the row's origin.
             backend: "processes" for a function that holds the GIL, or "ray" for a Ray cluster.
+                On free-threaded Python, threads use all cores for any function.
         """
         return self._calling(Map, map_func, num_parallel_calls, seed, backend)
 

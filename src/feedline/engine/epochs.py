@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from feedline.engine.locks import counts_lock
 from feedline.plan.node import EpochCounter, Node, counters_of
 from feedline.state.format import describe
 
@@ -48,17 +49,20 @@ def next_epochs(plan: Node) -> list[int]:
 
 
 def set_next_epochs(counters: Sequence[EpochCounter], epochs: Sequence[int]) -> None:
-    for counter, epoch in zip(counters, epochs):
-        counter.next = epoch
-        _cut_passes.pop(counter, None)
+    with counts_lock:
+        for counter, epoch in zip(counters, epochs):
+            counter.next = epoch
+            _cut_passes.pop(counter, None)
 
 
 def begin_pass(plan: Node) -> tuple[list[int], Look | None]:
     """The epochs of a plain loop. It uses them up at once, or after a look if ranks must agree."""
-    counters, epochs = counters_of(plan), next_epochs(plan)
-    if not plan.has("shares_among_ranks"):
-        set_next_epochs(counters, [epoch + 1 for epoch in epochs])
-        return epochs, None
+    counters = counters_of(plan)
+    with counts_lock:  # Loops that start on several threads each get an epoch of their own.
+        epochs = next_epochs(plan)
+        if not plan.has("shares_among_ranks"):
+            set_next_epochs(counters, [epoch + 1 for epoch in epochs])
+            return epochs, None
     cut = None
     if plan.has("stops_early"):
         cut = json.dumps(describe(plan))
@@ -69,9 +73,11 @@ def begin_pass(plan: Node) -> tuple[list[int], Look | None]:
 def _use_up(
     counters: list[EpochCounter], epochs: list[int], cut: str | None, exhausted: bool
 ) -> None:
-    if cut and exhausted:
-        # `ds.take(2)` is a look at `ds`, so it reshuffles only for the next loop over `ds.take(2)`.
-        for counter in counters:
-            _cut_passes.setdefault(counter, Counter())[cut] += 1
-    else:
-        set_next_epochs(counters, [max(c.next, epoch + 1) for c, epoch in zip(counters, epochs)])
+    with counts_lock:
+        if cut and exhausted:
+            # `ds.take(2)` is a look at `ds`, so only the next loop over `ds.take(2)` reshuffles.
+            for counter in counters:
+                _cut_passes.setdefault(counter, Counter())[cut] += 1
+        else:
+            later = [max(counter.next, epoch + 1) for counter, epoch in zip(counters, epochs)]
+            set_next_epochs(counters, later)

@@ -7,6 +7,7 @@ a user's function, and Ctrl-C can leave its locks held. Here, closing only signa
 from __future__ import annotations
 
 import atexit
+import itertools
 import os
 import threading
 import time
@@ -75,6 +76,7 @@ class Executor:
         self._queue: SimpleQueue[Task[Any] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._unfinished: list[None] = []  # a counter that needs no lock
+        self._numbers = itertools.count()  # of threads; no two callers draw the same one
         self.closed = False
         _executors.add(weakref.ref(self, _executors.discard))
 
@@ -86,8 +88,9 @@ class Executor:
         self._queue.put(task)
         if self.closed:  # The threads may have left before the task came.
             raise Closed
-        if len(self._threads) < min(len(self._unfinished), self._size):
-            name = f"{self._name}_{len(self._threads)}"
+        all_busy = len(self._threads) < len(self._unfinished)
+        if all_busy and (number := next(self._numbers)) < self._size:
+            name = f"{self._name}_{number}"
             self._threads.append(thread := threading.Thread(None, self._serve, name, daemon=True))
             thread.start()
         return task
@@ -194,7 +197,7 @@ class OrderedMap(Generic[Item, Result]):
 
     def close(self) -> None:
         self.ahead = 0
-        for task, _ in list(self._tasks):
+        for task, _ in self._tasks.copy():  # A thread may be adding one.
             task.cancel()
         self._tasks.clear()
 

@@ -131,6 +131,7 @@ class DatasetIterator(_native.CountingIterator):
     def _seek(self, cursor: Cursor, wait: bool = True) -> None:
         """Drops all that was read ahead. The next element starts a new run."""
         self._move_to(cursor, iter(()), 0)
+        self._blocks = iter(())
         run, self._run, self._finished = self._run, None, False
         if run:
             self._finalizer.detach()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Self, TypeVar
@@ -21,6 +20,7 @@ from feedline.data.origins import Lineage, Origins
 from feedline.data.structure import Nest
 from feedline.engine.budget import Budget
 from feedline.engine.executor import Closed, Executor, OrderedMap, stop
+from feedline.engine.locks import LockedGenerator
 from feedline.engine.skipped import Skipped
 from feedline.plan.node import EpochCounter, Node
 from feedline.plan.rewrite import optimize
@@ -67,9 +67,9 @@ class Resources:
 
     def single(self, key: Hashable, make: Callable[[], Item]) -> Item:
         """The run's one object of a kind, such as a pool of processes, which closes with it."""
-        if key not in self._singles:
-            self._singles.setdefault(key, self.hold(make()))
-        return self._singles[key]  # type: ignore[no-any-return]
+        if (known := self._singles.get(key)) is None:
+            known = self._singles.setdefault(key, self.hold(make()))
+        return known  # type: ignore[no-any-return]
 
     def close(self, wait: bool = True) -> None:
         """A finaliser may run on any thread and at any moment, so it must not `wait`."""
@@ -83,9 +83,8 @@ class Resources:
         held = [ref() for ref in list(self._held)]
         stop([item for item in held if isinstance(item, Executor)], wait)
         for closable in held:
-            with suppress(ValueError):  # A running generator is closed by its own thread.
-                if closable is not None:
-                    closable.close()
+            if closable is not None:
+                closable.close()
         self._singles.clear()
         self.skipped.report()
 
@@ -160,12 +159,7 @@ class Run:
 
     def settle(self, blocks: Iterator[Block]) -> Blocks:
         """The blocks that have rows. A block's error is raised after its rows."""
-        return self.shared.hold(self._settled(blocks))
-
-    def _settled(self, blocks: Iterator[Block]) -> Blocks:
-        if isinstance(blocks, Generator):
-            self.shared.hold(blocks)
-        for block in self.guard(blocks):
+        for block in self.owning(blocks):
             error, block.error = block.error, None
             if len(block):
                 yield block
@@ -175,6 +169,12 @@ class Run:
     def deliverable(self, blocks: Iterable[Block]) -> Blocks:
         """The blocks, up to an error at the first value that users cannot be given."""
         return self.settle(map(self.origins.deliverable, blocks))
+
+    def owning(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """`guard` for a node's own blocks. If they come from a generator, the run closes it."""
+        if isinstance(blocks, Generator):
+            blocks = self.shared.hold(LockedGenerator(blocks))
+        return self.guard(blocks)
 
     def guard(self, items: Iterable[Item]) -> Iterator[Item]:
         """The items, until the run closes. A closed input must never pass for one that ended."""

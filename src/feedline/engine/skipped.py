@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from feedline.engine.locks import counts_lock
 from feedline.errors import DataError, warn
 
 _ANNOUNCED = 3  # skipped records that get a warning of their own
@@ -19,10 +20,12 @@ class Skipped:
     quiet: bool = field(default=False, repr=False)  # if someone else knows the total, and warns
 
     def add(self, errors: Sequence[DataError]) -> None:
-        for error in errors[: max(0, _ANNOUNCED - self.count)]:
+        with counts_lock:  # The inputs of a `zip` or a loader's streams run on several threads.
+            announced = errors[: max(0, _ANNOUNCED - self.count)]
+            self.count += len(errors)
+            self.errors += errors[: 1000 - len(self.errors)]
+        for error in announced:
             self._warn(f"skipped {error}")
-        self.count += len(errors)
-        self.errors += errors[: 1000 - len(self.errors)]
 
     def merge(self, other: Skipped) -> None:
         self.add(other.errors)

@@ -40,8 +40,9 @@ class Root:
     def locate(self, path: str) -> tuple[Store, str]:
         """The store that holds a path's file, and the location within it."""
         if is_url(path):
-            self._other, location = store_for(path, None, self._other)
-            return self._other, location
+            store, location = store_for(path, None, self._other)
+            self._other = store  # Other threads set it too, so it only saves making a store anew.
+            return store, location
         if self._store.is_local:
             return self._store, os.path.join(self._folder, path)
         folder = without_query(self._folder)

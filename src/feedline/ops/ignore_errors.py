@@ -5,7 +5,7 @@ A node that `can_fail` does not raise a row's error. It yields the good rows bef
 raises the error and never resumes it. `IgnoreErrors` reads the node directly, and does.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 from feedline.data.block import Block
 from feedline.data.cursor import START, Cursor, Point
@@ -38,9 +38,7 @@ class IgnoreErrors(Unary):
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         blocks = self.input.open(run, point.get("input", START))
-        if isinstance(blocks, Generator):
-            run.shared.hold(blocks)
-        for block in run.guard(run.observer(self.input, blocks) if run.observer else blocks):
+        for block in run.owning(run.observer(self.input, blocks) if run.observer else blocks):
             error, block.error = block.error, None
             yield block.passed_on()
             if error:

@@ -25,10 +25,6 @@ class EpochCounter:
     def __init__(self) -> None:
         self.next = 0
 
-    def take(self) -> int:
-        self.next += 1
-        return self.next - 1
-
 
 def setting(name: str, default: Any = MISSING, *, code: bool = False) -> Any:
     """A field that decides which elements come, or their order. States store it under `name`.

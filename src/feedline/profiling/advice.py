@@ -1,5 +1,6 @@
 """From timings to the bottleneck, and what to change."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from feedline.language.tokenize import Tokenize
@@ -122,8 +123,9 @@ def _for_function(op: Map | Filter, stage: Stage, source: Stage) -> str | None:
         )
     heavy = not per_row or stage.own_seconds > _HEAVY * calls
     if isinstance(op, Map) and heavy and not op.backend:
-        threads = "" if op.workers else "pass num_parallel_calls=fl.AUTOTUNE, or "
-        remedies.append(
-            f"To use more cores, {threads}if the function holds the GIL, pass backend='processes'."
-        )
+        ways = [] if op.workers else ["pass num_parallel_calls=fl.AUTOTUNE"]
+        if sys.version_info < (3, 13) or sys._is_gil_enabled():
+            ways.append("if the function holds the GIL, pass backend='processes'")
+        if ways:
+            remedies.append(f"To use more cores, {', or '.join(ways)}.")
     return " ".join(remedies) or None
