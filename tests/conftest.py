@@ -9,6 +9,7 @@ from feedline.storage.store import Store
 
 os.environ |= OFFLINE
 pytest.register_assert_rewrite("support")
+pytest_plugins = ["hostile"]
 
 
 def pytest_collection_modifyitems(items):
