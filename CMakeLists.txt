@@ -17,7 +17,7 @@ endif()
 
 function(add_extension name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  nanobind_add_module(${name} NOMINSIZE ${lto} NB_SUPPRESS_WARNINGS ${sources})
+  nanobind_add_module(${name} FREE_THREADED NOMINSIZE ${lto} NB_SUPPRESS_WARNINGS ${sources})
   set_target_properties(${name} PROPERTIES COMPILE_WARNING_AS_ERROR ${FEEDLINE_WERROR})
   if(MSVC)
     target_compile_options(${name} PRIVATE /utf-8)

@@ -6,6 +6,7 @@
 Without an option, the tests in `QUICK` run twice: as usual, and under all three.
 """
 
+import itertools
 import json
 from contextlib import ExitStack
 from fnmatch import fnmatch
@@ -14,6 +15,7 @@ import pytest
 
 import feedline as fl
 from feedline import _native
+from feedline.data.block import Block
 from feedline.engine.iterator import DatasetIterator
 from feedline.state import format
 
@@ -21,6 +23,8 @@ SETTINGS = NO_REWRITES, ONE_ROW, RESTORES = "no-rewrites", "one-row", "restores"
 QUICK = ["test_engine.py"]
 # A restore may cost as much as a pass, so later ones come only after 128, 256, ... elements.
 ALWAYS_RESTORED = 100
+# A test that makes more blocks of one row is skipped. `--hostile-only` runs it under the others.
+MOST_BLOCKS = 50_000
 
 # Tests that a setting is right to upset, since they look at how the work is done.
 EXEMPT = {
@@ -64,9 +68,21 @@ def hostile(request):
             patch.setattr("feedline.plan.rewrite._optimized", lambda node: node)
         if ONE_ROW in settings:
             stack.enter_context(fl.options(block_rows=1))
+            patch.setattr(Block, "__init__", limited(Block.__init__))
         if RESTORES in settings:
             patch.setattr(DatasetIterator, "__next__", restore_and_next, raising=False)
         yield settings
+
+
+def limited(make_block):
+    made = itertools.count()
+
+    def make(*arguments, **keywords):
+        if next(made) > MOST_BLOCKS:
+            pytest.skip("too many rows for blocks of one")
+        make_block(*arguments, **keywords)
+
+    return make
 
 
 def restore_and_next(iterator):

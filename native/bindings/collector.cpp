@@ -42,6 +42,7 @@ class Part {
     offsets_.push(0);
     if (PyList_CheckExact(object)) {
       kind_ = Kind::kList;
+      const nb::ft_object_guard guard(value);
       return PyList_GET_SIZE(object) && scalar_like(PyList_GET_ITEM(object, 0));
     }
     if (!PyArray_CheckExact(object)) return scalar_like(object);
@@ -55,22 +56,13 @@ class Part {
   bool add(PyObject* object, size_t& bytes) {
     if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != type_.ptr()) return false;
     switch (kind_) {
-      case Kind::kDict:
-        if (size_t(PyDict_GET_SIZE(object)) != keys_.size()) return false;
-        for (size_t i = 0; i < keys_.size(); ++i) {
-          const nb::object part = nb::borrow(PyDict_GetItem(object, keys_[i].ptr()));
-          if (!part || !parts_[i].add(part.ptr(), bytes)) return false;
-        }
-        return true;
+      case Kind::kDict: return add_dict(object, bytes);
       case Kind::kTuple:
         if (size_t(PyTuple_GET_SIZE(object)) != parts_.size()) return false;
         for (size_t i = 0; i < parts_.size(); ++i)
           if (!parts_[i].add(PyTuple_GET_ITEM(object, i), bytes)) return false;
         return true;
-      case Kind::kList:
-        for (Py_ssize_t i = 0; i < PyList_GET_SIZE(object); ++i)
-          if (!add_scalar(PyList_GET_ITEM(object, i), bytes)) return false;
-        return end_row(PyList_GET_SIZE(object), bytes);
+      case Kind::kList: return add_list(object, bytes);
       case Kind::kArray: return add_array(reinterpret_cast<PyArrayObject*>(object), bytes);
       default: return add_scalar(object, bytes);
     }
@@ -119,6 +111,26 @@ class Part {
     if (!PyArray_CheckAnyScalarExact(object)) return false;
     dtype_ = nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(object)));
     return numbers_of(dtype()->type_num);
+  }
+
+  // A function may return a dict or list that another thread is changing. Without a GIL, these two
+  // lock it, so that no item is freed while it is read.
+  bool add_dict(PyObject* dict, size_t& bytes) {
+    const nb::ft_object_guard guard(dict);
+    if (size_t(PyDict_GET_SIZE(dict)) != keys_.size()) return false;
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      const nb::object part = nb::borrow(PyDict_GetItem(dict, keys_[i].ptr()));
+      if (!part || !parts_[i].add(part.ptr(), bytes)) return false;
+    }
+    return true;
+  }
+
+  bool add_list(PyObject* list, size_t& bytes) {
+    const nb::ft_object_guard guard(list);
+    Py_ssize_t added = 0;
+    for (; added < PyList_GET_SIZE(list); ++added)
+      if (!add_scalar(nb::borrow(PyList_GET_ITEM(list, added)).ptr(), bytes)) return false;
+    return end_row(added, bytes);
   }
 
   bool add_scalar(PyObject* object, size_t& bytes) {

@@ -24,30 +24,42 @@ struct Dicts {
 };
 
 // Hands out `_rows` and counts them in `_taken`. A subclass has `_next_block`, which gives the
-// element after them, and `_rewind`, for when an interrupt has left them spoilt.
+// element after them, and `_rewind`, for when an interrupt has left them spoilt. Without a GIL, the
+// fields are used under the object's lock, and `busy` keeps a second thread out of `_rows`.
 struct CountingIterator {
   nb::iterator rows = nb::iter(nb::tuple());
   size_t taken = 0;
   bool busy = false;
 
+  // Null if a call is under way. The reference is new, since another thread may close the iterator.
+  nb::object begin_call(nb::handle object) {
+    const nb::ft_object_guard guard(object);
+    return std::exchange(busy, true) ? nb::object() : rows;
+  }
+
+  void end_call(nb::handle object, bool gave_row) {
+    const nb::ft_object_guard guard(object);
+    taken += gave_row;
+    busy = false;
+  }
+
   static PyObject* next(PyObject* object) {
     if (!nb::inst_ready(object)) return nullptr;
     CountingIterator& self = *nb::inst_ptr<CountingIterator>(object);
-    if (std::exchange(self.busy, true)) {
+    const nb::object rows = self.begin_call(object);
+    if (!rows.is_valid()) {
       PyErr_SetString(PyExc_ValueError,
                       "another thread is in next(); share an iterator under a lock");
       return nullptr;
     }
-    const nb::object rows = self.rows;  // Another thread may close the iterator meanwhile.
     PyObject* row = PyIter_Next(rows.ptr());
     if (row || !PyErr_Occurred()) {
       if (!row) row = PyObject_CallMethod(object, "_next_block", nullptr);
-      self.taken += row != nullptr;
     } else {
       const nb::error_scope original;
       Py_XDECREF(PyObject_CallMethod(object, "_rewind", nullptr));
     }
-    self.busy = false;
+    self.end_call(object, row);
     return row;
   }
 
@@ -83,8 +95,8 @@ void bind_delivery(nb::module_& module) {
   const PyType_Slot traverse{Py_tp_traverse, reinterpret_cast<void*>(CountingIterator::traverse)};
   bind_iterator<CountingIterator>(module, "CountingIterator", traverse)
       .def(nb::init())
-      .def_rw("_rows", &CountingIterator::rows)
-      .def_rw("_taken", &CountingIterator::taken);
+      .def_rw("_rows", &CountingIterator::rows, nb::lock_self())
+      .def_rw("_taken", &CountingIterator::taken, nb::lock_self());
 }
 
 }  // namespace feedline
