@@ -26,6 +26,9 @@ class FieldMethods(DatasetBase):
         its fields into a vector, which is float32 if any of them is a float; it is an error if that
         would round an integer, or merge close values such as timestamps. A dict of choices gives a
         dict of fields.
+
+        Positions count in the fields as `element_spec` lists them, even if later dicts have their
+        keys in another order. After `from_generator`, they count in the first element of the pass.
         """
         if (not names and not choices) or not all(isinstance(name, str) for name in names):
             raise TypeError("select takes names, as in select('a', 'b') or select(x=['a', 'b'])")

@@ -40,10 +40,13 @@ class LanguageMethods(DatasetBase):
         Args:
             tokenizer: One of Transformers, of the `tokenizers` library or of tiktoken; its own
                 padding and truncation are not used. Or a function, or an object's `encode_batch`,
-                from a list of texts to the ids of each. Several threads may call it at once.
+                from a list of texts to the ids of each. Several threads may call it at once. Turn
+                such an object's padding and truncation off. Flat results are fastest: NumPy's
+                `(ids, offsets)`, a `Ragged`, or an Arrow array of lists.
             field: The field to tokenize. Elements may also be plain texts. Two names are a prompt
                 and its completion, as texts or as messages, and only the completion gets labels.
-                For an encoder's tokenizer, such as BERT's, they are a pair of texts.
+                For an encoder's tokenizer, such as BERT's, they are a pair of texts. One like
+                T5's, which ends each text and starts none, takes only one field.
             eos: A token to end each row with: its id, its text, or True for the tokenizer's own.
             max_length: Cuts longer rows to this many ids, counting `eos` and other special ones.
             add_special_tokens: Whether a text gets the tokenizer's start and end tokens, where it
@@ -95,7 +98,7 @@ class LanguageMethods(DatasetBase):
         Args:
             flash_attention: Whether to add `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and
                 `max_length_k`, over the batch's rows laid end to end. By default packed and
-                ragged batches get them.
+                ragged batches get them, except on their way to JAX.
         """
         from feedline.language.causal import for_causal_lm
 

@@ -158,6 +158,11 @@ class OrderMethods(DatasetBase):
 
         Each rank then makes batches of its own. `fl.Loader` gives the same ones at any world size.
 
+        Only `map`, `select`, `filter`, `split`, `shuffle` and `repeat` may come before it, because
+        it moves to the source. There it shuffles ranges of rows among the ranks, and then rows
+        within each rank, and ignores `cycle_length`. A look at up to 8 elements does not use up an
+        epoch, so one rank may take it alone.
+
         Args:
             rank: By default from torchrun, Lightning, srun, mpirun, JAX or Ray Train, or else 0.
             world_size: The number of ranks, found in the same way.

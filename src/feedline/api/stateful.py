@@ -55,6 +55,9 @@ class StatefulMethods(DatasetBase):
         memory. A saved position has a number for each waiting window, and resuming reads again from
         the oldest waiting element.
 
+        Under a loader, every rank runs this step on all rows. If it makes the batches, write
+        `window.batch(n, drop_remainder=True)` inside it and `.unbatch().batch(n)` after it.
+
         Args:
             key_func: Gives an element's key, which is an integer or a string.
             reduce_func: Gets a key and its window as a dataset, and returns a dataset, as in
