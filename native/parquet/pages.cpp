@@ -12,7 +12,7 @@ enum { kDataPage = 0, kDictionaryPage = 2, kDataPageV2 = 3 };
 enum { kPlain = 0, kPlainDictionary = 2, kRle = 3, kRleDictionary = 8 };
 
 constexpr size_t kHead = 256;           // holds a page's header
-constexpr size_t kJoined = 512 << 10;   // Pages are decompressed once they come to this.
+constexpr size_t kJoined = 256 << 10;   // Columns are decompressed once they come to this.
 constexpr size_t kMostPage = 64 << 20;
 constexpr size_t kMostSpare = 1 << 20;  // of decoded bytes that wait for a later batch
 constexpr size_t kMostKept = 4 << 20;   // of a thread's buffer, between batches
@@ -172,8 +172,10 @@ class Batch {
     const bool joined = codec_ != kUncompressed && header.is_compressed && compressed;
     require(joined || compressed == size);
     // The first page of a stream needs no `stands_alone`, which is slow if it compresses well.
-    const bool leads = codec_ == kSnappy && size >= kJoined / 4 && compressed < size - size / 16;
-    if (leads || size_ + stored_.size() >= kJoined) flush();
+    const bool leads = codec_ == kSnappy && size >= kJoined / 2 && compressed < size - size / 16;
+    // A dictionary that is decompressed with all of its column's pages need not be copied.
+    const bool within = !pages_.empty() && pages_.back().column == &column;
+    if (leads || size_ + stored_.size() >= (within ? 6 : 1) * kJoined) flush();
 
     pages_.push_back({header, &column, output, joined, stored_.size(),
                       joined ? size_ : stored_.size() + header.level_bytes,

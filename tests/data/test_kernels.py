@@ -3,6 +3,7 @@
 import ctypes
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import elements, plain
 
@@ -208,3 +209,22 @@ def test_the_short_way_through_a_csv_line_agrees_with_the_long_one():
             assert list(map(repr, fields)) == list(map(repr, expected)), (line, chosen)
             taken += 1
     assert taken > 100
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_columns_of_any_types_are_stacked_as_numpy_does(seed):
+    random = np.random.default_rng(seed)
+    rows, first = int(random.integers(1, 400)), int(random.integers(5))
+    kinds = np.repeat(random.choice(["i1", "u2", "i8", "f4", "f8"], 4), random.integers(1, 10, 4))
+    columns = [random.uniform(0, 100, first + rows).astype(kind) for kind in kinds]
+
+    def stacked():
+        batch = pa.record_batch(columns, [f"c{i}" for i in range(len(columns))])
+        return _native.arrow_columns(batch, np.arange(len(columns)), "f").stack(first, rows)
+
+    expected = np.stack([column[first:].astype("f4") for column in columns], axis=1)
+    np.testing.assert_array_equal(stacked().view("f4").reshape(rows, -1), expected)
+    for column in (column for column in columns if column.itemsize == 8):
+        column[row := first + random.integers(rows)] = 2**24 + 1 if column.dtype == "i8" else 1e39
+        assert stacked() is None
+        column[row] = 0

@@ -192,7 +192,7 @@ class RowGroup:
         self._step = -(-count // (parts * self._unit)) * self._unit
         sets = 1
         if options.threads > 1 and size > 1.5 * block:
-            sets = min(max(size // parts // MIB, 2), _MOST_COLUMN_SETS)
+            sets = min(max(size // parts // MIB, 2), 2 * options.threads, _MOST_COLUMN_SETS)
         self._sets = [_ColumnSet(fields) for fields in _divided(reader.fields, sizes, sets)]
         self._wanted: weakref.WeakValueDictionary[int, ArrowBatch] = weakref.WeakValueDictionary()
 
