@@ -35,14 +35,21 @@ class Options:
 
     @cached_property
     def largest_block(self) -> int:
-        """It does not depend on `threads`: the run's budget limits how many are in flight."""
+        """More threads never make it smaller: the run's budget limits how many are in flight."""
         usual = min(8 * MIB, self.memory_limit // max(128, 16 * self.sharers))
-        return max(KIB, usual, self._wide_block)
+        return max(KIB, usual, self._wide_block, self._parallel_block)
 
     @cached_property
     def _wide_block(self) -> int:
         """Each column of each block costs a little Python, so very wide tables get more."""
         return min(2 * KIB * self.columns, self.memory_limit // (32 * self.sharers))
+
+    @cached_property
+    def _parallel_block(self) -> int:
+        """Threads take turns at each block's Python, so many threads get fewer, larger blocks."""
+        room = self.memory_limit // (8 * self.threads * self.sharers)
+        size = min(self.threads * MIB, room, 16 * MIB)
+        return size if size > 4 * MIB else 0
 
     @cached_property
     def window_bytes(self) -> int:
@@ -55,11 +62,11 @@ class Options:
         However few rows a gather takes, they lie all over the window, so the processor's cache
         loads most of it. Stacking columns on the way needs one block, and is worth a larger one.
         """
-        return (5 if stacking else 3) * self.largest_block
+        return (6 if stacking else 3) * self.largest_block
 
     @cached_property
     def block_bytes(self) -> int:
-        return min(max(4 * MIB, self._wide_block), self.largest_block)
+        return min(max(4 * MIB, self._wide_block, self._parallel_block), self.largest_block)
 
     def check_columns(self, count: int, file: str | None, line: int | None = None) -> None:
         if count > self.max_columns:
@@ -121,7 +128,8 @@ def options(
 
     Args:
         threads: Worker threads. Default: one for each usable core.
-        block_rows: The most rows in a block. Default: as many as fill 4 to 8 MiB.
+        block_rows: The most rows in a block. Default: as many as fill 4 to 8 MiB, or up to
+            16 MiB where there are many threads and `memory_limit` has room for them.
         memory_limit: Bytes that a shuffle may hold before it spills to disk. Read-ahead shrinks
             to fit it. Default: 1 GiB.
         max_record_bytes: The largest TFRecord record. Default: 256 MiB.

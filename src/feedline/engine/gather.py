@@ -50,9 +50,13 @@ class Interleaved(Block):
     A shuffle never asks: it picks from the parts, so its rows are moved once and not twice.
     """
 
-    __slots__ = ("_cuts", "_moved", "parts", "rotation")
+    __slots__ = ("_cuts", "_moved", "_parts_nbytes", "parts", "rotation")
 
-    def __init__(self, parts: Sequence[Block], rotation: Rotation, cursor: Cursor = START) -> None:
+    def __init__(
+        self, parts: Sequence[Block], rotation: Rotation, cursor: Cursor = START, nbytes: int = 0
+    ) -> None:
+        """`nbytes` is that of all the parts, if it is known."""
+        self._parts_nbytes = nbytes or sum(part.nbytes for part in parts)
         self.parts, self.rotation, self.cursor, self.error = parts, rotation, cursor, None
         self._moved: Block | None = None
         self._cuts = 2 + rotation.rows // (_ROWS_PER_PART * len(parts))
@@ -82,8 +86,7 @@ class Interleaved(Block):
 
     @property
     def nbytes(self) -> int:
-        held = sum(part.nbytes for part in self.parts)
-        return held * len(self) // (self.rotation.parts * self.rotation.length)
+        return self._parts_nbytes * len(self) // (self.rotation.parts * self.rotation.length)
 
     def slice(self, start: int, stop: int | None = None) -> Block:
         """Each slice goes through all parts, so after a few, moving the rows is cheaper."""
@@ -91,7 +94,7 @@ class Interleaved(Block):
         if self._moved or self._cuts < 0 or rows in (0, len(self)):
             return super().slice(start, stop)
         rotation = self.rotation._replace(first=self.rotation.first + start, rows=rows)
-        return Interleaved(self.parts, rotation, self.cursor.advanced(start))
+        return Interleaved(self.parts, rotation, self.cursor.advanced(start), self._parts_nbytes)
 
     def buffers(self) -> dict[int, int]:
         return {}  # Its parts are in use until it is.
@@ -99,7 +102,7 @@ class Interleaved(Block):
     def at(self, skip: int = 0, /, **point: Any) -> Block:
         if self._moved:
             return self._moved.at(skip, **point)
-        return Interleaved(self.parts, self.rotation, Cursor(point, skip))
+        return Interleaved(self.parts, self.rotation, Cursor(point, skip), self._parts_nbytes)
 
 
 def take_turns(inputs: Sequence[Sequence[Block]], share: int, turns: int) -> Block:
