@@ -111,7 +111,7 @@ def of_floats(batch: dict[str, Any]) -> float:
 def prepare_timm(folder: Path) -> float:
     if not (packages := folder / "timm").exists():
         draft = packages.with_suffix(".draft")
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--upgrade"]
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade"]
         subprocess.run([*pip, "--no-warn-conflicts", "--target", draft, *TIMM], check=True)
         draft.rename(packages)
     return prepare(500, folder)
