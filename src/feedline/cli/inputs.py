@@ -12,12 +12,12 @@ from typer import Option
 
 from feedline import _native
 from feedline.api.dataset import Dataset
-from feedline.api.readers import csv, json, media, parquet, text, tfrecord
+from feedline.api.readers import arrow, csv, json, media, parquet, text, tfrecord
 from feedline.api.readers.common import ReadOptions
 from feedline.cli.images import read_images
 from feedline.config import options
 from feedline.sources.loose_files import IMAGES
-from feedline.storage import names
+from feedline.storage import names, signatures
 from feedline.storage.content import sniff
 from feedline.storage.listing import Listing
 from feedline.storage.locations import split_location
@@ -29,6 +29,7 @@ class Kind(StrEnum):
     csv = "csv"
     jsonl = "jsonl"
     parquet = "parquet"
+    arrow = "arrow"
     tfrecord = "tfrecord"
     records = "records"
     text = "text"
@@ -41,6 +42,7 @@ _READERS: dict[Kind, Callable[..., Dataset]] = {
     Kind.csv: csv.read_csv,
     Kind.jsonl: json.read_jsonl,
     Kind.parquet: parquet.read_parquet,
+    Kind.arrow: arrow.read_arrow,
     Kind.tfrecord: tfrecord.read_tfrecord,
     Kind.records: tfrecord.read_records,
     Kind.text: text.read_text,
@@ -52,6 +54,7 @@ _EXTENSIONS = {
     **dict.fromkeys(names.CSV, Kind.csv),
     **dict.fromkeys(names.JSON, Kind.jsonl),
     **dict.fromkeys(names.PARQUET, Kind.parquet),
+    **dict.fromkeys(names.ARROW, Kind.arrow),
     **dict.fromkeys(names.TFRECORD, Kind.tfrecord),
     **dict.fromkeys(names.TEXT, Kind.text),
     **dict.fromkeys(names.CONLL, Kind.conll),
@@ -82,6 +85,8 @@ def kind_of(file: File) -> Kind:
         return Kind.tfrecord
     if re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", head):
         return Kind.jsonl
+    if (found := signatures.kind_in(head)) and found[0] == signatures.ARROW:
+        return Kind.arrow
     return Kind.parquet if head[:4] == b"PAR1" else Kind.csv
 
 

@@ -16,6 +16,7 @@ _PHRASES = {
     "fl.read_webdataset": "--format webdataset",
     "fl.read_image_folder or fl.read_files": "--format images",
     "fl.read_parquet": "--format parquet",
+    "fl.read_arrow": "--format arrow",
 }
 _STRING = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\""
 _ARGUMENT = re.compile(

@@ -9,7 +9,6 @@ from operator import methodcaller
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.data.block import Block
 from feedline.data.columns import Index, Numbers, offsets_of
@@ -110,12 +109,3 @@ class _Maps:
 def opener(run: Run) -> Callable[[Any], Any]:
     """A function that gives `file.open()`, and keeps the latest results until the run ends."""
     return run.shared.single("mapped files", _Maps).open
-
-
-def mapped(file: File) -> pa.Buffer:
-    """A local file's bytes. Unlike Python's maps, Arrow's hold no file descriptor."""
-    with pa.memory_map(os.fsencode(file.anchor)) as stream:
-        status = os.fstat(stream.fileno())
-        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.stamp):
-            raise file.changed()
-        return stream.read_buffer()

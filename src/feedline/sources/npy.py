@@ -20,8 +20,9 @@ from feedline.engine.run import Run
 from feedline.errors import DataError, printable
 from feedline.plan.node import Node, argument
 from feedline.sources.downloads import ROW_GAP, Download
-from feedline.sources.mapped_files import MappedRows, mapped, opener
+from feedline.sources.mapped_files import MappedRows, opener
 from feedline.storage.listing import Listing
+from feedline.storage.mapping import mapped
 from feedline.storage.signatures import kind_in
 from feedline.storage.store import File
 

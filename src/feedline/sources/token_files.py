@@ -21,7 +21,7 @@ from feedline.data.columns import Array, Index, offsets_of
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.sources.downloads import ROW_GAP, Download
-from feedline.sources.mapped_files import mapped
+from feedline.storage.mapping import mapped
 from feedline.storage.store import File
 
 _MAGIC, _HEADER = b"MMIDIDX\0\0", struct.Struct("<9sQBQQ")

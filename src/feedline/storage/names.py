@@ -9,10 +9,13 @@ from itertools import pairwise
 CSV = ("csv", "tsv")
 JSON = ("jsonl", "ndjson", "json")
 PARQUET = ("parquet", "pq")
+ARROW = ("arrow", "arrows", "feather", "ipc")
 TFRECORD = ("tfrecord", "tfrecords", "tfrec", "record")
 TEXT = ("txt", "text", "md")
 CONLL = ("conll", "conllu")
-KNOWN = frozenset((*CSV, *JSON, *PARQUET, *TFRECORD, *TEXT, *CONLL, "tar", "npy", "bin", "idx"))
+KNOWN = frozenset(
+    (*CSV, *JSON, *PARQUET, *ARROW, *TFRECORD, *TEXT, *CONLL, "tar", "npy", "bin", "idx")
+)
 
 COMPRESSIONS = {"gz": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
 COMPRESSIONS |= {"bz2": "bz2", "xz": "xz", "zip": "zip"}

@@ -23,6 +23,7 @@ from feedline.storage.names import (
     shard_name,
     without_hash,
 )
+from feedline.storage.saved_datasets import saved_files
 from feedline.storage.snapshot import Table
 from feedline.storage.splits import ALL, in_split, split_folder
 from feedline.storage.store import File, Folder, Store
@@ -77,6 +78,8 @@ def search(
     walk, names = _Walk(store, folder), []
     if len(pattern) > 1 or (_WILDCARD.search(pattern[0]) and not _COUNTED.fullmatch(pattern[0])):
         names = walk.matches(pattern)
+        if "arrow" in extensions and pattern[-1].startswith("*"):
+            names = saved_files(store, folder, names, split, store.display(location))
         if pattern[-1] in ("*", "**"):
             names = _data_among(names, extensions, by_extension)
         if whole_folder and not by_extension:

@@ -7,6 +7,7 @@ from feedline.errors import DataError
 
 HEAD = 512  # the bytes that it takes to tell
 TAR, TFRECORD, PARQUET = "a tar archive", "a TFRecord file", "a Parquet file"
+ARROW = "an Arrow file"
 
 _COMPRESSION = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\0)"
@@ -39,10 +40,10 @@ _KINDS = {
     "a PDF document": (rb"%PDF-\d\.\d[\r\n]", "read it with fl.read_files"),
     PARQUET: (rb"PAR1\x15", "read it with fl.read_parquet"),
     "a NumPy array": (rb"\x93NUMPY", "read it with fl.read_npy"),
-    "an Arrow file": (rb"ARROW1\0\0", "open it with PyArrow, and use fl.from_arrow"),
+    ARROW: (rb"ARROW1\0\0|\xff{4}...\0[\x04-\x20]\0\0\0", "read it with fl.read_arrow"),
     "an HDF5 file": (rb"\x89HDF\r\n\x1a\n", "open it with h5py, and use fl.from_indexable"),
     "an Avro file": (rb"Obj\x01", _CONVERT),
-    "an SQLite database": (rb"SQLite format 3\0", _CONVERT),
+    "an SQLite database": (rb"SQLite format 3\0", "read it through a fl.Source of your own"),
     "an Excel or Word file": (rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "save it as CSV or text"),
 }
 _KIND = re.compile(b"|".join(b"(%s)" % start for start, _ in _KINDS.values()), re.DOTALL)

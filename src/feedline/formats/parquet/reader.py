@@ -109,7 +109,7 @@ class Parquet(Format):
         try:
             footer = self._schema.footer(file)
         except Unreadable as damage:
-            yield _chunk(file, start, 1, damage)
+            yield chunk_of(file, start, 1, damage)
             return
         stored = self._schema.fields(file, footer)
         names = [name for name in self._projection.names if name in stored] or [ANY]
@@ -117,7 +117,7 @@ class Parquet(Format):
         for groups in row_groups(file, footer, fields, options, footer.group_of(start.row), stop):
             for rows, batches in blocks(groups, start.row):
                 position = Position(batches[0].group.number, rows.start)
-                yield _chunk(file, position, len(rows), batches)
+                yield chunk_of(file, position, len(rows), batches)
 
     def fetch(self, chunk: Chunk) -> None:
         if not chunk.damaged:
@@ -135,7 +135,7 @@ class Parquet(Format):
             for start, stop in pairwise(bounds):
                 position = Position(reader.footer.group_of(rows[start]), rows[start])
                 part = data if damaged else data[start:stop]
-                loaded.append(_chunk(chunk.file, position, stop - start, part))
+                loaded.append(chunk_of(chunk.file, position, stop - start, part))
         return loaded
 
     def decode(self, chunk: Chunk) -> tuple[Nest, Faults]:
@@ -206,7 +206,7 @@ class Parquet(Format):
         return {name: concat(*(part[name] for part in parts)) for name in names if parts}
 
 
-def _chunk(file: File, position: Position, count: int, data: Any) -> Chunk:
+def chunk_of(file: File, position: Position, count: int, data: Any) -> Chunk:
     rows = np.arange(count)
     damaged = dict.fromkeys(range(count), str(data)) if isinstance(data, Unreadable) else {}
     return Chunk(file, position, _LAYOUT, None if damaged else data, rows, rows, damaged)

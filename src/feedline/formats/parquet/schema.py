@@ -148,6 +148,18 @@ class Schema:
                 break
         return list(suspects), sample
 
+    def all_integers(self, files: Sequence[File]) -> tuple[list[str], dict[File, int]]:
+        """`integers_with_nulls`, where footers cannot clear any column."""
+        sample: dict[File, int] = {}
+        left = _SAMPLE_ROWS
+        for file, footer in islice(self._readable(files), _SAMPLE_FILES):
+            if rows := min(left, int(footer.starts[-1])):
+                sample[file], left = rows, left - rows
+            if not left:
+                break
+        integers = (name for name, kind in self.types.items() if pa.types.is_integer(kind))
+        return [name for name in integers if name not in self.asked], sample
+
     def _readable(
         self, files: Sequence[File], lenient: bool = False
     ) -> Iterator[tuple[File, Footer]]:

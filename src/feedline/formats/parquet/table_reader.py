@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from feedline.data.arrow import is_number
 from feedline.errors import DataError, excerpt
 from feedline.formats.parquet.footer import Footer
 from feedline.formats.parquet.reader import Parquet
-from feedline.formats.parquet.schema import _SAMPLE_FILES, _SAMPLE_ROWS, ANY, Schema
+from feedline.formats.parquet.schema import ANY, Schema
 from feedline.formats.parquet.sizes import Field
 from feedline.formats.parquet.types import leaf_types
 from feedline.storage.snapshot import FIELD_ID, STORED_NAME, Table
@@ -65,15 +64,7 @@ class TableSchema(Schema):
 
     def integers_with_nulls(self, files: Sequence[File]) -> tuple[list[str], dict[File, int]]:
         """No footer speaks for a column that its file lacks, so all are looked at."""
-        sample: dict[File, int] = {}
-        left = _SAMPLE_ROWS
-        for file, footer in islice(self._readable(files), _SAMPLE_FILES):
-            if rows := min(left, int(footer.starts[-1])):
-                sample[file], left = rows, left - rows
-            if not left:
-                break
-        integers = (name for name, kind in self.types.items() if pa.types.is_integer(kind))
-        return [name for name in integers if name not in self.asked], sample
+        return self.all_integers(files)
 
     def _readable(
         self, files: Sequence[File], lenient: bool = False

@@ -1,0 +1,1 @@
+"""Arrow's IPC files and streams, which include Feather."""
