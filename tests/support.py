@@ -1,12 +1,10 @@
 """Checks that many test files share."""
 
-import itertools
-import json
-
 import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.testing.order import Passes
 
 SETTINGS = [
     {},
@@ -72,21 +70,7 @@ def check_resume(build, epoch=1):
     Each restored iterator is itself saved and restored once more. Origins are compared too.
     """
     expected = everywhere(build().with_origin(), epoch)
-    others = itertools.cycle(SETTINGS)
-
-    def restored(state):
-        with fl.options(**next(others)):
-            iterator = build().with_origin().iterator()
-        iterator.load_state_dict(json.loads(json.dumps(state)))
-        return iterator
-
+    passes = Passes(build, epoch, plain)
     for settings in SETTINGS[0], SETTINGS[2]:
-        with fl.options(**settings):
-            original = build().with_origin().iterator(epoch)
-        for position in range(len(expected) + 1):
-            with restored(original.state_dict()) as first:
-                head = [plain(element) for element in itertools.islice(first, 2)]
-                rest = [plain(element) for element in restored(first.state_dict())]
-            assert head + rest == expected[position:], (settings, position)
-            next(original, None)
+        passes.check_restores(expected, range(len(expected) + 1), settings, SETTINGS)
     return expected

@@ -8,7 +8,7 @@ import pytest
 # Each part of the package may import those after it, and those on its own line.
 LAYERS = [
     {"cli"},
-    {"huggingface", "inspection", "integrations", "training"},
+    {"huggingface", "inspection", "integrations", "testing", "training"},
     {"api"},
     {"profiling"},
     {"sharing", "writing"},

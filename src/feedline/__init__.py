@@ -8,6 +8,7 @@ from feedline.api.constructors import choose_from_datasets, counter, from_tensor
 from feedline.api.dataset import Dataset
 from feedline.api.migration import no_such_name as _no_such_name
 from feedline.api.mixtures import sample_from_datasets
+from feedline.api.readers.arrow import read_arrow
 from feedline.api.readers.common import list_files
 from feedline.api.readers.csv import read_csv
 from feedline.api.readers.json import read_jsonl
@@ -26,6 +27,7 @@ from feedline.api.sources import (
     from_arrow,
     from_generator,
     from_indexable,
+    from_source,
     from_tensor_slices,
     range,
     zip,
@@ -40,6 +42,7 @@ from feedline.formats.tfrecord.features import FixedLen, VarLen
 from feedline.formats.tfrecord.records import TFRecordWriter
 from feedline.formats.tfrecord.tensors import decode_raw, parse_tensor, serialize_tensor
 from feedline.ops.call import AUTOTUNE
+from feedline.sources.custom import Source
 from feedline.writing.tfrecord import serialize_example
 
 # Imported on first use, which keeps `import feedline` quick.
@@ -57,7 +60,7 @@ _LATER = {
 }
 
 if TYPE_CHECKING:
-    from feedline import strings
+    from feedline import strings, testing
     from feedline.api.readers.tokens import read_tokens
     from feedline.features.statistics import Statistics
     from feedline.features.table_encoder import TableEncoder
@@ -71,8 +74,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "strings":
-            return import_module("feedline.strings")
+        if name in ("strings", "testing"):
+            return import_module(f"feedline.{name}")
         if name not in _LATER:
             raise _no_such_name(name)
         globals()[name] = getattr(import_module(f"feedline.{_LATER[name]}"), name)
@@ -98,6 +101,7 @@ __all__ = [
     "Loader",
     "Ragged",
     "RowRandom",
+    "Source",
     "Statistics",
     "TFRecordWriter",
     "TableEncoder",
@@ -112,6 +116,7 @@ __all__ = [
     "from_generator",
     "from_indexable",
     "from_ray",
+    "from_source",
     "from_tensor_slices",
     "from_tensors",
     "image_classes",
@@ -121,6 +126,7 @@ __all__ = [
     "parse_example",
     "parse_tensor",
     "range",
+    "read_arrow",
     "read_conll",
     "read_csv",
     "read_files",
@@ -138,5 +144,6 @@ __all__ = [
     "serialize_example",
     "serialize_tensor",
     "strings",
+    "testing",
     "zip",
 ]

@@ -329,7 +329,7 @@ def test_ignored_fetches_are_still_shuffled_as_indices():
 
 @pytest.mark.parametrize(
     ("data", "remedy"),
-    [({0: 1}, "from_tensor_slices"), (iter([]), "from_generator"), ("a.csv", "reader")],
+    [({0: 1}, "data.values"), (iter([]), "from_generator"), ("a.csv", "reader")],
 )
 def test_from_indexable_names_the_right_source(data, remedy):
     with pytest.raises(TypeError, match=remedy):

@@ -101,6 +101,13 @@ class Data:
         }
         return fl.from_indexable(type("Items", (), methods)())
 
+    def source(self):
+        def read(_, name, start, stop):
+            return {"n": np.array(self.numbers[start:stop])}
+
+        methods = {"partitions": lambda _: {"rows": ROWS}, "read": self.user(read)}
+        return fl.from_source(type("Rows", (fl.Source,), methods)())
+
     def generator(self):
         once = iter(self.numbers)
         return fl.from_generator(self.user(lambda: once))
@@ -173,6 +180,9 @@ CASES = {
     "FromGenerator": Data.generator,
     "RowNumbers": Data.indexable,
     "ArrayRows": lambda d: fl.from_indexable(np.array(d.numbers)),
+    "FromSource": Data.source,
+    "SourceRowNumbers": lambda d: wrapped(lambda source: source.by_number().input, d.source()),
+    "ReadSourceRows": lambda d: wrapped(lambda source: source.by_number(), d.source()),
     "NpyRows": Data.npy,
     "ReadTokens": Data.tokens,
     "FileNames": Data.loose_files,

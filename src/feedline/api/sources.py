@@ -10,12 +10,13 @@ import pyarrow as pa
 from feedline.api.dataset import Dataset
 from feedline.api.migration import explains_arguments
 from feedline.data.structure import leaves, map_leaves
-from feedline.errors import function
+from feedline.errors import excerpt, function
 from feedline.formats.missing import Gaps
 from feedline.ops.combine import zipped
-from feedline.ops.map import GetItem, Item
+from feedline.ops.get_item import GetItem
 from feedline.plan.node import plan_of
 from feedline.sources import indexable, memory
+from feedline.sources.custom import Source
 from feedline.sources.generator import FromGenerator
 
 
@@ -33,15 +34,37 @@ def from_tensor_slices(tensors: Any) -> Dataset:
 def from_indexable(data: Any) -> Dataset:
     """The elements `data[0]` to `data[len(data) - 1]`, each fetched only when it is due.
 
-    It takes a list of dicts, a PyTorch or Hugging Face dataset, an HDF5 dataset or a memory map,
-    and copies none of them. Shuffles, splits and ranks work on the indices. `fl.Loader(workers=)`
-    fetches in other processes, and `ignore_errors` leaves out the rows that fail.
+    It takes anything with a length or a `shape` that can be indexed, and copies none of it: a list
+    of dicts, a PyTorch, Hugging Face or Lance dataset, an HDF5 or Zarr array, or a memory map. A
+    dict of these, or an HDF5 or Zarr group, gives dict rows. Arrays, those datasets and objects
+    with `__getitems__` are asked for many rows at a time.
+
+    Shuffles, splits and ranks work on the indices. `fl.Loader(workers=)` fetches in other
+    processes, and `ignore_errors` leaves out the rows that fail.
     """
-    indexable.check_indexable(data)
+    rows = indexable.length_of(data := indexable.as_fields(data))
     if isinstance(data, np.ndarray) and data.dtype.kind in "iufbc":
-        return Dataset(indexable.ArrayRows("from_indexable", len(data), data).fetched())
-    by_position = getattr(data, "iloc", data)  # A pandas Series goes by its labels otherwise.
-    return Dataset(GetItem(memory.RowNumbers("from_indexable", len(data)), Item(by_position)))
+        return Dataset(indexable.ArrayRows("from_indexable", rows, data).fetched())
+    return Dataset(GetItem(memory.RowNumbers("from_indexable", rows), indexable.Item(data)))
+
+
+def from_source(source: Source, *, defaults: Any = None) -> Dataset:
+    """Dict rows from a `Source` of your own, one partition after another.
+
+    Shuffles, splits, ranks, Ray, seeking and saved states work as they do for files. Each call of
+    `read` must give exactly the rows that it was asked for, with the fields and types of the first.
+
+    Args:
+        source: Its partitions and first rows are read at once.
+        defaults: What replaces the nulls in its tables, as for `read_csv`.
+    """
+    from feedline.sources.custom_rows import FromSource
+
+    if not isinstance(source, Source):
+        raise TypeError(
+            f"from_source takes an instance of a subclass of fl.Source, not {excerpt(source)}"
+        )
+    return Dataset(FromSource.of(source, defaults))
 
 
 @explains_arguments

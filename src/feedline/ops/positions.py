@@ -84,8 +84,11 @@ class Skip(Positional):
         return max(self.count - position, 0) + outputs
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        # A user's function is still called for the skipped rows, since it may notice.
-        seeks = not self.input.has("calls_user_code")
+        # A user's function is still called for the skipped rows, since it may notice. A user's
+        # source is made to be read from anywhere.
+        seeks = not any(
+            node.calls_user_code and (node.inputs or not node.can_seek) for node in self.walk()
+        )
         return super().read(run, self._past_skipped(point) if seeks else point)
 
     def _past_skipped(self, point: Point) -> Point:

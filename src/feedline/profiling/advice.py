@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from feedline.language.tokenize import Tokenize
 from feedline.language.tokenizers import PythonTransformers, Tokenizers
+from feedline.ops.get_item import GetItem
 from feedline.ops.interleave import Interleave
-from feedline.ops.map import Filter, GetItem, Map
+from feedline.ops.map import Filter, Map
 from feedline.ops.shuffle import Shuffle
 from feedline.plan.node import Node
 from feedline.profiling.timer import Stage

@@ -1,0 +1,155 @@
+"""`Source`, the class that users derive from, and how Feedline calls one safely."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, Self
+
+import numpy as np
+
+from feedline.errors import excerpt, whole
+
+_ARGUMENTS = "_feedline_arguments"
+
+
+class Source(ABC):
+    """Rows from a database or a format of your own. Pass one to `from_source`.
+
+    It needs no locks. Each pass reads from its own copy of the source, on one thread and one call
+    at a time. If the source holds a connection or an open file, `__init__` runs again with the same
+    arguments to open the copy's own, and the copy keeps the source's other attributes.
+    """
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        source = super().__new__(cls)
+        vars(source)[_ARGUMENTS] = arguments, keywords
+        return source
+
+    @abstractmethod
+    def partitions(self) -> Mapping[Any, int]:
+        """A dict from each partition's name to its number of rows, in the order of the rows.
+
+        A name is a string, a path or an integer. It is the "file" of its rows' origins, from which
+        their seeds and their parts in a `split` come, so it should stay the same as data is added.
+        """
+
+    @abstractmethod
+    def read(self, name: Any, start: int, stop: int) -> Any:
+        """Rows [start, stop) of a partition, counted from 0. They must be the same on every call.
+
+        Returns:
+            A dict of arrays or lists, an Arrow, pandas or Polars table, or an iterator of these.
+        """
+
+    def fingerprint(self) -> Any:
+        """A string or number that changes whenever the rows do, such as a version or a date.
+
+        Saved states and caches then notice a change that leaves the numbers of rows alone.
+        """
+        return None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a source says that it holds."""
+
+    names: tuple[Any, ...]  # as `read` takes them
+    rows: dict[str, int]  # by those names as text
+    fingerprint: str | None
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        method, given = f"{type(source).__name__}.partitions()", source.partitions()
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"{method} must return a dict from names to numbers of rows, not {excerpt(given)}"
+            )
+        rows = {}
+        for name, count in given.items():
+            if not isinstance(name, str | os.PathLike | int | np.integer):
+                raise TypeError(
+                    f"a name in {method} must be a string, a path or an integer, "
+                    f"not {excerpt(name)}"
+                )
+            rows[str(name)] = whole(f"the rows of {excerpt(name)} in {method}", count, 0)
+        if len(rows) < len(given):
+            raise ValueError(f"the names in {method} must differ as text too")
+        if not any(rows.values()):
+            raise ValueError(f"{method} lists no rows: it returned {excerpt(given)}")
+        fingerprint = source.fingerprint()
+        return cls(tuple(given), rows, None if fingerprint is None else str(fingerprint))
+
+    def change_since(self, before: Contents) -> str | None:
+        for name in before.rows | self.rows:
+            was, now = before.rows.get(name), self.rows.get(name)
+            if was is None or now is None:
+                return f"partition {excerpt(name)} is {'new' if was is None else 'gone'}"
+            if was != now:
+                return f"partition {excerpt(name)} had {was:,} rows and now has {now:,}"
+        if list(before.rows) != list(self.rows):
+            return "its partitions come in another order, so sort them"
+        if before.fingerprint != self.fingerprint:
+            was_print, now_print = excerpt(before.fingerprint), excerpt(self.fingerprint)
+            return f"its fingerprint was {was_print} and is now {now_print}"
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to make a copy of a source on another thread, or in another process."""
+
+    kind: type[Source]
+    attributes: dict[str, Any]  # all but connections and open files
+    arguments: tuple[tuple[Any, ...], dict[str, Any]] | None  # of `__init__`, if it must run again
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        state = object.__getstate__(source)  # a pair, if the class has slots too
+        given: Any = state[0] | state[1] if isinstance(state, tuple) else state
+        attributes = {name: value for name, value in given.items() if name != _ARGUMENTS}
+        plain = {name: value for name, value in attributes.items() if not holds_handle(value)}
+        return cls(
+            type(source), plain, None if len(plain) == len(attributes) else given[_ARGUMENTS]
+        )
+
+    def make(self) -> Source:
+        if self.arguments is None:
+            source = object.__new__(self.kind)
+        else:
+            source = self.kind(*self.arguments[0], **self.arguments[1])
+        for name, value in self.attributes.items():
+            object.__setattr__(source, name, value)
+        return source
+
+
+def holds_handle(value: Any) -> bool:
+    """Whether a value holds something that belongs to one thread or process.
+
+    Connections, open files and locks say so by refusing to be pickled.
+    """
+    try:
+        _Probe(_Sink(), pickle.HIGHEST_PROTOCOL).dump(value)
+    except Exception:
+        return True
+    return False
+
+
+class _Probe(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Code and arrays are passed over, and so are objects of classes that a function made."""
+        if isinstance(value, io.IOBase):
+            raise pickle.PicklingError
+        if isinstance(value, type | FunctionType | np.ndarray) and value is not int:
+            return int, ()
+        return NotImplemented
+
+
+class _Sink:
+    def write(self, data: Any) -> None:
+        pass
