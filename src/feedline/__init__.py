@@ -88,7 +88,7 @@ else:
 for _package in {"lightning.pytorch", "pytorch_lightning"} & sys.modules.keys():
     import_module("feedline.integrations.lightning").add_to_earlier_trainers(_package)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AUTOTUNE",
