@@ -25,6 +25,7 @@ nav:
       - language-models.md
       - fine-tuning.md
       - storage-and-ray.md
+      - sources.md
   - Pipelines:
       - functions.md
       - loader.md
