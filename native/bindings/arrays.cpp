@@ -2,6 +2,7 @@
 // passes through no Python object.
 #include "../common/short_strings.h"
 #include "../text/fingerprint.h"
+#include "../text/short_cells.h"
 #include "convert.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -18,11 +19,6 @@ namespace {
 
 PyArrayObject* as_array(nb::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
-}
-
-// An address to prefetch, which need not lie in any object.
-const void* beside(const void* pointer, int bytes) {
-  return reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(pointer) + bytes);
 }
 
 nb::object checked(PyObject* result) {
@@ -62,20 +58,42 @@ void store(npy_string_allocator* allocator, npy_packed_static_string* slot, Byte
   if (NpyString_pack(allocator, slot, text.data(), text.size()) < 0) throw std::bad_alloc();
 }
 
+ShortCells short_cells;  // It is set once, when the module is imported.
+
 Bytes text_in(npy_string_allocator* allocator, const npy_packed_static_string* slot) {
+  if (Bytes own; short_cells.read(reinterpret_cast<const char*>(slot), own)) return own;
   npy_static_string text{0, nullptr};
   if (NpyString_load(allocator, slot, &text) < 0) throw std::bad_alloc();
   return {text.buf, text.size};
 }
 
+constexpr size_t kAhead = 1024;  // bytes
+
+nb::object empty_texts(npy_intp size) {
+  return checked(PyArray_Zeros(1, &size, PyArray_DescrFromType(NPY_VSTRING), 0));
+}
+
+ShortCells::Cell cell_of(Bytes text) {
+  const nb::object array = empty_texts(1);
+  const Slots slot(as_array(array));
+  store(lock_allocator(as_array(array)).get(), slot[0], text);
+  return slot.size == ShortCells::kCell ? load<ShortCells::Cell>(slot[0]) : ShortCells::Cell{};
+}
+
 nb::object to_text_array(Data data, Integers offsets) {
   const Spans strings = Spans::packed(data.bytes(), offsets.span());
-  const npy_intp size = strings.size();
-  nb::object result = checked(PyArray_Zeros(1, &size, PyArray_DescrFromType(NPY_VSTRING), 0));
-  const Slots slot(as_array(result));
-  sized(size * kTextCost, [&, strings, slot] {
-    const auto allocator = lock_allocator(as_array(result));
-    for (size_t i = 0; i < strings.size(); ++i) store(allocator.get(), slot[i], strings[i]);
+  nb::object result = empty_texts(strings.size());
+  sized(strings.size() * kTextCost, [=, array = as_array(result)] {
+    const auto allocator = lock_allocator(array);
+    const Slots slot(array);
+    const Spans own = strings;  // A copy on this stack stays in registers while cells are written.
+    for (size_t i = 0; i < own.size(); ++i) {
+      const size_t start = own.starts[i], size = own.ends[i] - start;
+      PREFETCH(beside(own.data.data(), start + kAhead));  // Another core has often just written it.
+      PREFETCH(beside(&own.starts[i], kAhead));
+      if (!short_cells.write(own.data, start, size, reinterpret_cast<char*>(slot[i])))
+        store(allocator.get(), slot[i], own[i]);
+    }
   });
   return result;
 }
@@ -211,6 +229,7 @@ nb::object owning_array(void* data, size_t size, char kind, size_t item_size) {
 
 void bind_arrays(nb::module_& module) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  short_cells = ShortCells::like(cell_of);
   module.def("to_text_array", to_text_array);
   module.def("to_bytes_array", to_bytes_array);
   module.def("pack_text_array", [](nb::handle array) {

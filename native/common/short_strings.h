@@ -4,6 +4,11 @@
 
 namespace feedline {
 
+// An address to prefetch, which need not lie in any object.
+inline const void* beside(const void* pointer, ptrdiff_t bytes) {
+  return reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(pointer) + bytes);
+}
+
 // memcpy for strings of varying length. Sizes from 4 to 16 take the same four overlapping moves, so
 // there is no branch among them to mispredict.
 inline void copy_string(void* to, const char* from, size_t size) {

@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 
+#include "../common/short_strings.h"
 #include "cells.h"
 #include "fields.h"
 #include "numbers.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr size_t kTileCells = 4096, kTileBytes = 4 << 20;
 constexpr size_t kShortText = 32;  // Text up to this size is copied in one move.
+constexpr int kAhead = 1024;       // bytes
 
 struct Rule : CellRule {
   Rule(const CellRule& rule, const Dialect& dialect) : CellRule(rule), missing(rule.markers) {
@@ -90,9 +92,7 @@ class Decoder {
       for (size_t number = 0; number < plan_.outputs.size(); ++number) {
         const Output& output = plan_.outputs[number];
         Values& values = result_.outputs[number];
-        if (!output.item_size)
-          with_simd(portable_,
-                    [&]<class Simd>(Simd) { read_text<Simd>(column, output.width, values); });
+        if (!output.item_size) read_text(column, output.width, values);
         for (size_t slot = 0; output.item_size && slot < output.width; ++slot)
           read_column({column + slot, slot, output, values});
         column += output.width;
@@ -159,7 +159,7 @@ class Decoder {
     uint32_t *out = &bounds_[row * stride_], *const last = out + stride_;
     *out++ = start;
     for (uint32_t at = 0; at <= text.size(); at += kBlock) {
-      PREFETCH(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(text.data()) + at + 1024));
+      PREFETCH(beside(text.data() + at, kAhead));
       const size_t left = text.size() - at;
       const uint64_t end = uint64_t{left < kBlock} << (left % kBlock), used = end - 1;
       const auto [inside, irregular] = quotes.next(text.data() + at, at == 0, end, used);
@@ -301,13 +301,24 @@ class Decoder {
     return missing ? Bytes(rule.fill) : cell;
   }
 
-  template <class Simd>
+  // A single column and a tile without quotes are usual, and each gets a shorter loop.
   void read_text(size_t first_column, size_t width, Values& values) {
+    const auto read = [&](auto width, auto any_quotes) {
+      with_simd(portable_, [&]<class Simd>(Simd) {
+        copy_text<Simd>(first_column, width, any_quotes, values);
+      });
+    };
+    constexpr std::integral_constant<size_t, 1> kOne;
+    if (any_quotes_) return read(width, std::true_type{});
+    width == 1 ? read(kOne, std::false_type{}) : read(width, std::false_type{});
+  }
+
+  template <class Simd>
+  void copy_text(size_t first_column, auto width, auto any_quotes, Values& values) {
     const size_t rows = rows_, stride = stride_, before = values.data.size();
     const char* const text = text_;
     const uint32_t *const all_bounds = bounds_.data(), gap = gap_;
     const char quote = dialect_.quote.value_or(0);
-    const bool any_quotes = any_quotes_;
     const int64_t* const positions = &plan_.positions[first_column];
 
     size_t room = kShortText;
@@ -332,9 +343,10 @@ class Decoder {
     uint8_t* const data = values.data.data();
     int64_t* const offsets = &values.offsets[first_ * width];
     int64_t* end = offsets + 1;
-    for (size_t row = 0; row < rows; ++row) {
+    const int64_t first_position = positions[0];
+    for (const uint32_t *row = all_bounds, *stop = row + rows * stride; row != stop; row += stride) {
       for (size_t slot = 0; slot < width; ++slot) {
-        const uint32_t* const bounds = all_bounds + row * stride + positions[slot];
+        const uint32_t* const bounds = row + (width == 1 ? first_position : positions[slot]);
         uint32_t size = bounds[1] - bounds[0] - gap;
         const char* cell = text + bounds[0];
         if (any_quotes) {
@@ -342,6 +354,9 @@ class Decoder {
           cell += quoted;
           size -= 2 * quoted;
         }
+        // A wide table fills more buffers at once than the processor follows by itself.
+        PREFETCH(beside(out, kAhead));
+        PREFETCH(beside(end, kAhead));
         if (size - shortest < span &&
             !(any_quotes && Simd::find(cell, quote) & ((uint64_t{1} << size) - 1))) [[likely]] {
           std::memcpy(out, cell, kShortText);

@@ -1,12 +1,33 @@
 #include "../text/text.h"
 
+#include "../text/short_cells.h"
 #include "../text/word_table.h"
 #include "check.h"
 
 using namespace feedline;
 
+// Takes each byte of the data as the size of a text that starts there.
+void check_cells(Bytes data) {
+  const ShortCells cells = ShortCells::like([](Bytes text) {
+    ShortCells::Cell cell{};
+    std::ranges::copy(text, cell.begin());
+    cell.back() = static_cast<char>(0x60 + text.size());
+    return cell;
+  });
+  for (size_t at = 0; at < data.size(); ++at) {
+    const Bytes text = data.substr(at, static_cast<uint8_t>(data[at]));
+    ShortCells::Cell cell{};
+    Bytes found;
+    const bool written = cells.write(data, at, text.size(), cell.data());
+    check(written == (text.size() < 16 && at + 16 <= data.size()));
+    check(cells.read(cell.data(), found) == written);
+    check(written ? found == text : cell == ShortCells::Cell{});
+  }
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   const Input input(bytes, size);
+  check_cells(input.data);
   const Frames sentences = scan_both_ways(input, [&](Bytes data, const Scan& scan) {
     return scan_sentences(data, scan, input.flags & 4 ? '\r' : '\n', input.flags & 8);
   });
