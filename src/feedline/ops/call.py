@@ -49,7 +49,12 @@ class Call:
     most_bytes: int = 1 << 24  # Calls on single rows stop once their results are this large.
 
     def __call__(self, block: Block) -> Outcome:
-        return self._on_batch(block) if self.batched else self._on_rows(block)
+        return self.on_batch(block, self.batch_of(block)) if self.batched else self._on_rows(block)
+
+    @staticmethod
+    def batch_of(block: Block) -> Nest:
+        """What a batch function gets. It serves for one call, and any thread may make it."""
+        return map_leaves(lambda column: column.copy().stacked(), block.data)
 
     def _function(self, block: Block) -> Callable[..., Any]:
         return self.fn if self.predicate else keeping_json(self.fn, block.data, self.batched)
@@ -81,8 +86,8 @@ class Call:
             return Outcome(data, count, misfit, seconds, large=large)
         return Outcome(data, count, raised.pop(), seconds, raised=True, large=large)
 
-    def _on_batch(self, block: Block) -> Outcome:
-        if not (failure := self._attempt(block)).error:
+    def on_batch(self, block: Block, batch: Nest) -> Outcome:
+        if not (failure := self._attempt(block, batch)).error:
             return failure
         # Rows are independent, so halving finds the one at fault and saves those before it.
         good: list[Block] = []
@@ -90,7 +95,7 @@ class Call:
         suspect, tried = block, True
         while len(suspect) > 1:
             half = suspect.slice(0, len(suspect) // 2)
-            if tried := bool((outcome := self._attempt(half)).error):
+            if tried := bool((outcome := self._attempt(half, self.batch_of(half))).error):
                 suspect, failure = half, outcome
             else:
                 before = sum(map(len, good))
@@ -98,14 +103,14 @@ class Call:
                 good.append(half.with_data(outcome.data))
                 suspect = suspect.slice(len(half))
         if not tried:  # If the last suspect passes alone, the error was no single row's.
-            alone = self._attempt(suspect)
+            alone = self._attempt(suspect, self.batch_of(suspect))
             failure = alone if alone.error else failure._replace(raised=False)
         data = join(good).data if good else ()
         return failure._replace(data=data, rows=sum(map(len, good)), large=large)
 
-    def _attempt(self, block: Block) -> Outcome:
+    def _attempt(self, block: Block, batch: Nest) -> Outcome:
         """The results of all rows, or of none."""
-        fn, batch = self._function(block), map_leaves(lambda c: c.copy().stacked(), block.data)
+        fn = self._function(block)
         seeds = {} if self.salt is None else {"seed": self._seeds(block)}
         try:
             result = fn(*batch, **seeds) if type(batch) is tuple else fn(batch, **seeds)

@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 
+from feedline.config import KIB
 from feedline.data.block import Block
+from feedline.data.columns import TEXT
 from feedline.data.narrowing import Narrowing
-from feedline.data.structure import Nest, map_leaves
+from feedline.data.structure import Nest, leaves, map_leaves
 from feedline.data.values import OneType
 from feedline.engine.pace import Pace
 from feedline.engine.run import Run
@@ -19,6 +21,8 @@ Work = Callable[[Block], Outcome]
 # Starts workers elsewhere, and gives a blocking function that has one of them make the call.
 Backend = Callable[[Run, Call, int], AbstractContextManager[Work]]
 Steps = list[tuple[Block, Outcome]]
+
+_MUCH_TEXT = 256 * KIB  # With less, making the arrays is quicker than asking another thread to.
 
 
 def call_on(
@@ -56,7 +60,10 @@ def results_of(
         for block in run.deliverable(blocks):
             start = 0
             while start < len(block):
-                piece = block.slice(start, start + pace.rows)
+                # A few rows that are left over would cost as much Python as a whole batch.
+                spare = pace.rows // 4 if call.batched else 0
+                last = len(block) - start <= pace.rows + spare
+                piece = block.slice(start, None if last else start + pace.rows)
                 start += len(piece)
                 yield piece
 
@@ -85,7 +92,7 @@ def results_of(
 
     with ExitStack() as stack:
         work: Work = call
-        started: Iterable[tuple[Steps, Block]] = map(start, pieces())
+        started: Iterable[tuple[Steps, Block]]
         if workers:
             # Threads of its own: users' functions may block, or iterate datasets themselves.
             new_threads = partial(run.own_threads, workers, "map")
@@ -95,6 +102,8 @@ def results_of(
                 threads = stack.enter_context(new_threads())
             work = stack.enter_context(backend(run, call, workers)) if backend else call
             started = run.map(start, pieces(), 2 * workers, executor=threads, size_of=_size)
+        else:
+            started = _on_batches(run, call, pieces()) if call.batched else map(start, pieces())
         narrowing = Narrowing()
         for piece, outcome in all_steps():
             data, count, error, seconds, raised, large = outcome
@@ -118,6 +127,23 @@ def results_of(
                 yield good, data
             if error:
                 raise error
+
+
+def _on_batches(run: Run, call: Call, pieces: Iterable[Block]) -> Iterator[tuple[Steps, Block]]:
+    """Makes each call on this thread, while another makes NumPy's strings for the next one."""
+    for piece, batches in run.map(
+        lambda piece: (piece, [call.batch_of(piece)]),
+        pieces,
+        ahead=2,
+        size_of=lambda ready: 2 * ready[0].nbytes,
+        trivial=lambda piece: _text_bytes(piece) < _MUCH_TEXT,
+    ):
+        outcome = call.on_batch(piece, batches.pop())  # Popped, so that it is freed after the call.
+        yield [(piece, outcome)], piece.slice(_used(outcome))
+
+
+def _text_bytes(block: Block) -> int:
+    return sum(column.nbytes for column in leaves(block.data) if column.dtype == TEXT)
 
 
 def _used(outcome: Outcome) -> int:
