@@ -3,6 +3,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <chrono>
+#include <thread>
+
 #include "../common/buffer.h"
 
 namespace nb = nanobind;
@@ -53,9 +56,48 @@ inline nb::tuple to_numpy(Packed& packed) {
   return nb::make_tuple(to_numpy(packed.data), to_numpy(packed.offsets));
 }
 
+// While Python before 3.14 shuts down, it ends a daemon thread that asks for the GIL by unwinding
+// its stack, which would abort the process. Here the thread sleeps instead, as it does in 3.14.
+template <class Call>
+auto sleeping_at_shutdown(Call call) {
+  try {
+    return call();
+  } catch (const std::exception&) {
+    throw;
+  } catch (...) {
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+// Lets other threads run Python for as long as it lives.
+class ReleasedGil {
+ public:
+  ReleasedGil() : thread_(PyEval_SaveThread()) {}
+  ReleasedGil(const ReleasedGil&) = delete;
+  ~ReleasedGil() { acquire(); }
+
+  // Calls into Python from the middle of a kernel.
+  template <class Call>
+  auto with_gil(Call call) const {
+    struct Release {
+      ~Release() { PyEval_SaveThread(); }
+    };
+    acquire();
+    const Release release;
+    return sleeping_at_shutdown(call);
+  }
+
+ private:
+  void acquire() const {
+    sleeping_at_shutdown([&] { PyEval_RestoreThread(thread_); });
+  }
+
+  PyThreadState* const thread_;
+};
+
 template <class Kernel>
 auto without_gil(Kernel kernel) {
-  nb::gil_scoped_release released;
+  const ReleasedGil released;
   return kernel();
 }
 

@@ -45,18 +45,23 @@ nb::object read_batch(PageDecoder& decoder, [[maybe_unused]] int file, size_t ro
     require(pread(file, to, size, start) == static_cast<ssize_t>(size));
 #endif
   };
-  source.decompress = [&](Bytes compressed, size_t size) {
-    nb::gil_scoped_acquire acquired;
+  const auto call_decompress = [&](Bytes compressed, size_t size) {
     made.clear();
     char* const start = const_cast<char*>(compressed.data());
     const auto view = nb::steal(PyMemoryView_FromMemory(start, compressed.size(), PyBUF_READ));
     if (!view.is_valid()) throw nb::python_error();
     return made.emplace_back(decompress(view, size)).bytes();
   };
+  const auto decode = [&] {
+    const ReleasedGil released;
+    source.decompress = [&](Bytes compressed, size_t size) {
+      return released.with_gil([&] { return call_decompress(compressed, size); });
+    };
+    return decoder.read(rows, outputs, source);
+  };
   try {
     nb::list bitmaps;
-    for (auto& bitmap : without_gil([&] { return decoder.read(rows, outputs, source); }))
-      bitmaps.append(bitmap.size() ? to_numpy(bitmap) : nb::none());
+    for (auto& bitmap : decode()) bitmaps.append(bitmap.size() ? to_numpy(bitmap) : nb::none());
     return bitmaps;
   } catch (const Declined&) {
     return nb::none();

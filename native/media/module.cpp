@@ -54,7 +54,7 @@ nb::object jpeg_header(Data file) {
 
 std::vector<std::string> decode_jpegs(nb::list given, size_t channels) {
   const std::vector<Job> jobs = jobs_in(given, channels);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   JpegDecoder decoder(channels);
   std::vector<std::string> faults;
   for (const Job& job : jobs)
@@ -64,7 +64,7 @@ std::vector<std::string> decode_jpegs(nb::list given, size_t channels) {
 
 void resize(nb::list given, size_t channels) {
   const std::vector<Job> jobs = jobs_in(given, channels);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   Resizer resizer(channels);
   for (const auto& [source, transform, result] : jobs) {
     const size_t stride = transform.reduced(transform.x.full) * channels;

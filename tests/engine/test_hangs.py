@@ -43,6 +43,29 @@ def test_a_thread_that_waits_in_a_users_function_is_left_behind(dataset, ending)
     assert done.stdout.strip() == "interrupted" * (ending == "interrupt")
 
 
+IN_A_KERNEL = """
+import sys, threading, time, types
+from feedline import _native
+
+def sort():
+    while True:
+        _native.permutations([1], 200_000)
+
+class SlowToFree:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+
+threading.Thread(target=sort, daemon=True).start()
+sys.modules["late"] = types.SimpleNamespace(value=SlowToFree())
+"""
+
+
+@pytest.mark.slow
+def test_a_kernel_that_returns_while_python_shuts_down_does_not_abort_the_process():
+    done = subprocess.run([sys.executable, "-c", IN_A_KERNEL], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_break_and_close_return_while_prefetch_is_blocked(monkeypatch):
     monkeypatch.setattr(executor, "GRACE", 0.01)
     waiting = queue.Queue()
