@@ -11,7 +11,7 @@ function(run)
 endfunction()
 
 if(NOT EXISTS ${root}/source)
-  run(git clone --depth 1 --branch 3.1.2 https://github.com/libjpeg-turbo/libjpeg-turbo ${root}/source)
+  run(git clone --depth 1 --branch 3.1.3 https://github.com/libjpeg-turbo/libjpeg-turbo ${root}/source)
 endif()
 run(${CMAKE_COMMAND} -S ${root}/source -B ${root}/build -DCMAKE_BUILD_TYPE=Release
   -DCMAKE_INSTALL_PREFIX=${root} -DCMAKE_INSTALL_LIBDIR=${root}/lib
