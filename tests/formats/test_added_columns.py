@@ -4,12 +4,18 @@ import json
 
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from support import check_resume, elements, everywhere
 
 import feedline as fl
 
+WRITERS = {
+    "csv": pyarrow.csv.write_csv,
+    "parquet": pq.write_table,
+    "arrow": pyarrow.feather.write_feather,
+}
 OLD = {"n": [0, 1], "x": [0.5, 1.5]}
 NEW = {"price": [2.5, 3.5], "n": [2, 3], "shop": ["a", "b"], "x": [2.5, 3.5], "sold": [7, None]}
 DEFAULTS = {"price": 0, "shop": "none", "sold": -1}
@@ -21,7 +27,7 @@ FILLED = [
 ]
 
 
-@pytest.fixture(params=["csv", "parquet", "jsonl"])
+@pytest.fixture(params=["csv", "parquet", "jsonl", "arrow"])
 def saved(request, tmp_path):
     """Writes a file for each table, and gives their reader."""
     kind = request.param
@@ -33,7 +39,7 @@ def saved(request, tmp_path):
             if kind == "jsonl":
                 path.write_text("\n".join(map(json.dumps, table.to_pylist())))
             else:
-                (pq.write_table if kind == "parquet" else pyarrow.csv.write_csv)(table, path)
+                WRITERS[kind](table, path)
         return lambda **given: getattr(fl, f"read_{kind}")(tmp_path, **given)
 
     return save
@@ -80,14 +86,14 @@ def test_a_default_for_a_partition_column_does_not_replace_its_values(saved):
     assert [row["year"] for row in rows] == [2020, 2020, 2021, 2021]
 
 
-@pytest.mark.parametrize("saved", ["csv", "parquet"], indirect=True)
+@pytest.mark.parametrize("saved", ["csv", "parquet", "arrow"], indirect=True)
 @pytest.mark.parametrize("tables", [(OLD, NEW), (NEW, OLD)])
 def test_only_a_column_that_is_named_may_be_absent(saved, tables):
     with pytest.raises(fl.DataError, match=r"or defaults=\{'price': value\} to fill it"):
         elements(saved(*tables)(defaults=0))
 
 
-@pytest.mark.parametrize("saved", ["jsonl", "parquet"], indirect=True)
+@pytest.mark.parametrize("saved", ["jsonl", "parquet", "arrow"], indirect=True)
 def test_a_struct_that_older_files_lack(saved):
     read = saved({"n": [0]}, {"n": [1], "meta": [{"votes": 3, "tags": ["a"]}]})
     assert [row["meta"] for row in elements(read(defaults={"meta/votes": -1}))] == [

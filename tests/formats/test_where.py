@@ -5,16 +5,22 @@ import json
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from support import check_resume, elements
 
 import feedline as fl
 
+WRITERS = {
+    "csv": pyarrow.csv.write_csv,
+    "parquet": pq.write_table,
+    "arrow": pyarrow.feather.write_feather,
+}
 DAYS = "2023-12-31", "2024-01-01", "2024-01-02"
 
 
-@pytest.fixture(params=["csv", "parquet", "jsonl"])
+@pytest.fixture(params=["csv", "parquet", "jsonl", "arrow"])
 def read(request, tmp_path):
     """Reads a table of 4 rows for each day and shop."""
     kind = request.param
@@ -24,7 +30,7 @@ def read(request, tmp_path):
         if kind == "jsonl":
             path.write_text("\n".join(map(json.dumps, table.to_pylist())))
         else:
-            (pq.write_table if kind == "parquet" else pyarrow.csv.write_csv)(table, path)
+            WRITERS[kind](table, path)
     return lambda **given: getattr(fl, f"read_{kind}")(tmp_path / "table", **given)
 
 

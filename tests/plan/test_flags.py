@@ -250,6 +250,9 @@ CASES = {
     "Unbatch batches": lambda d: d.each(n=int).batch(3).unbatch(),
     "Rows": lambda d: wrapped(Rows, d.each(n=int).batch(3)),
     "Window": lambda d: d.each(n=int).window(3),
+    "Window by": lambda d: d.each(n=int).window(
+        3, by=d.user(lambda row: row["n"] // 4), strict=False
+    ),
     "Pack": lambda d: d.ids.pack(8),
     "BestFitPack": lambda d: d.ids.pack(8, best_fit=True),
     "Concatenate": lambda d: d.rows.take(10).concatenate(d.rows.skip(10)),

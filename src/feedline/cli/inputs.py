@@ -13,7 +13,6 @@ from typer import Option
 from feedline import _native
 from feedline.api.dataset import Dataset
 from feedline.api.readers import arrow, csv, json, media, parquet, text, tfrecord
-from feedline.api.readers.common import ReadOptions
 from feedline.cli.images import read_images
 from feedline.config import options
 from feedline.sources.loose_files import IMAGES
@@ -159,8 +158,6 @@ class Reading:
         elif kind is Kind.conll and names.extension(first.path) == "conllu":
             arguments["columns"] = _CONLL_U
         accepted = set(inspect.signature(reader).parameters)
-        if "options" in accepted:
-            accepted |= set(ReadOptions.__annotations__)
         if unfit := [name for name in arguments if name not in accepted]:
             raise ValueError(f"--{unfit[0].replace('_', '-')} does not apply to {kind} files")
         return reader, arguments
