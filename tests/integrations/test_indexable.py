@@ -59,7 +59,11 @@ def test_hdf5(hdf5, gap, singly, monkeypatch):
     check_like_indexing(
         hdf5, lambda n: {name: a[n] for name, a in arrays.items()} | {"more": {"y": more[n]}}
     )
+    check_like_indexing(hdf5["name"].asstr())
     assert not singly
+    hdf5["version"] = 1
+    with pytest.raises(TypeError, match="field 'version' needs rows"):
+        fl.from_indexable(hdf5)
 
 
 def test_a_dict_may_mix_arrays_and_lists(singly):

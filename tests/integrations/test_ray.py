@@ -99,6 +99,25 @@ def test_one_large_file_is_shared_out(ray, tmp_path):
     assert found["pid"][0] != found["pid"][-1]
 
 
+def test_workers_open_a_source_themselves(tmp_path):
+    class Lines(fl.Source):
+        def __init__(self, path):
+            self.file = open(path, "rb")  # noqa: SIM115
+
+        def partitions(self):
+            return {"low": 30, "high": 20}
+
+        def read(self, name, start, stop):
+            self.file.seek(8 * (start + 30 * (name == "high")))
+            ids = np.frombuffer(self.file.read(8 * (stop - start)), np.int64)
+            return {"id": ids, "pid": ids * 0 + os.getpid()}
+
+    np.arange(50).tofile(tmp_path / "ids")
+    rows = fl.from_source(Lines(tmp_path / "ids")).to_ray().take_all()
+    assert [row["id"] for row in rows] == list(range(50))
+    assert os.getpid() not in {row["pid"] for row in rows}
+
+
 def test_every_kind_of_field_survives_the_round_trip():
     data = {
         "int": np.array([1, 2**62 + 1, -3]),

@@ -5,6 +5,7 @@ import pickle
 import sqlite3
 import threading
 from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -65,6 +66,12 @@ class LazyTable(Table):
         return sqlite3.connect(self.path)
 
 
+class Capturing(Table):
+    def __init__(self, path):
+        db, self.scale = sqlite3.connect(path), 1
+        self.db = SimpleNamespace(execute=lambda *arguments: db.execute(*arguments))
+
+
 @pytest.fixture
 def database(tmp_path):
     with sqlite3.connect(path := tmp_path / "a.db") as db:
@@ -87,6 +94,13 @@ def test_rows_come_in_order_with_their_origins_and_resume():
     assert [row["n"] for _, row in rows] == Numbered().numbers()
     assert all(row["n"] == 1000 * int(origin["file"]) + origin["row"] for origin, row in rows)
     assert len(fl.from_source(Numbered())) == 20
+
+
+def test_its_fields_are_known():
+    dataset = fl.from_source(Numbered([2]))
+    assert elements(dataset.shuffle(1).select("n")) == [{"n": 0}, {"n": 1}]
+    with pytest.raises((KeyError, ValueError), match="'m'"):
+        dataset.select("m")
 
 
 def test_seeking_reads_nothing_before_the_row():
@@ -126,7 +140,7 @@ def test_a_split_keeps_its_rows_when_partitions_are_added():
     assert held_out([100]) == [n for n in held_out([100, 50]) if n < 1000]
 
 
-@pytest.mark.parametrize("kind", [Table, LazyTable])
+@pytest.mark.parametrize("kind", [Table, LazyTable, Capturing])
 def test_a_connection_needs_no_care(kind, database):
     source = kind(database)
     source.scale = 2

@@ -135,7 +135,7 @@ class _Array(Indexer):
         first, last = wanted.item(0), wanted.item(-1)
         if last - first < len(wanted):
             yield self._read(slice(first, last + 1))
-        elif not is_instance(self.data, "h5py", "Dataset"):
+        elif not type(self.data).__module__.startswith("h5py."):  # a dataset, or a view of one
             yield self._read(wanted)
         elif self.data.dtype.hasobject or (last - first) * self._row_bytes > _SHORT_GAP * len(
             wanted

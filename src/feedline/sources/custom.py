@@ -142,11 +142,13 @@ def holds_handle(value: Any) -> bool:
 
 class _Probe(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """Code and arrays are passed over, and so are objects of classes that a function made."""
-        if isinstance(value, io.IOBase):
+        """Classes and arrays are passed over, and a function stands for what it has captured."""
+        if isinstance(value, io.IOBase):  # Even a file in memory has a position.
             raise pickle.PicklingError
-        if isinstance(value, type | FunctionType | np.ndarray) and value is not int:
-            return int, ()
+        if isinstance(value, FunctionType) and value.__closure__:
+            return tuple, ([cell.cell_contents for cell in value.__closure__],)
+        if isinstance(value, type | FunctionType | np.ndarray) and value is not tuple:
+            return tuple, ()
         return NotImplemented
 
 

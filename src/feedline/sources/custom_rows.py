@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -28,7 +28,7 @@ from feedline.formats.missing import Gaps
 from feedline.plan.digest import digest, summary
 from feedline.plan.node import Node, RowWise, argument, tuning
 from feedline.sources.cached import value_bytes
-from feedline.sources.custom import Contents, Recipe, Source, holds_handle
+from feedline.sources.custom import Contents, Recipe, Source
 from feedline.sources.partitions import (
     Mapper,
     PartitionedSource,
@@ -54,6 +54,7 @@ class FromSource(PartitionedSource):
     arrow_types: Mapping[str, pa.DataType] = tuning()  # of the sample, if that was a table
     gaps: Gaps = argument()
     row_bytes: int = tuning()  # a power of two, since it decides the loader's order
+    kept: Sequence[str] | None = tuning(None)  # the fields that later steps use
 
     @classmethod
     def of(cls, source: Source, defaults: Any) -> Self:
@@ -85,6 +86,13 @@ class FromSource(PartitionedSource):
     def provenance(self) -> Any:
         gaps = self.gaps.defaults, self.gaps.as_float
         return self.kind, self.recipe, self.contents, self.example, gaps
+
+    def field_names(self) -> Sequence[str] | None:
+        names = self.kept or list(self.example)
+        return names if all(isinstance(name, str) for name in names) else None
+
+    def project(self, names: Sequence[str]) -> Node:
+        return replace(self, kept=names)
 
     # Partitions
 
@@ -165,12 +173,15 @@ class FromSource(PartitionedSource):
             for rows in group:
                 name = self.contents.names[rows.file]
                 data = _read(source, name, rows.start, rows.stop, self.example, types)
-                blocks.append(self.block_of(run, self.gaps.columns(data), rows))
+                data = self.gaps.columns({field: data[field] for field in self.kept or data})
+                blocks.append(self.block_of(run, data, rows))
+                caller.has_read = True
         except Exception as error:
-            if not isinstance(error, DataError) and holds_handle(self.recipe.arguments):
+            if not (caller.has_read or isinstance(error, DataError)):
                 error.add_note(
-                    "A source is read on another thread. If it cannot use a connection that it was "
-                    "given there, give it the path or address, and connect in __init__."
+                    "A pass reads its own copy of the source on another thread, and perhaps in "
+                    "another process. Give the source an absolute path or an address, and connect "
+                    "in __init__."
                 )
             if not blocks:
                 raise
@@ -186,7 +197,7 @@ class _Caller:
     """The one thread on which a run calls its sources, and that thread's copies of them."""
 
     def __init__(self, run: Run) -> None:
-        self.thread = run.own_threads(1, "source")
+        self.thread, self.has_read = run.own_threads(1, "source"), False
         self._copies: WeakKeyDictionary[Recipe, Source] = WeakKeyDictionary()
 
     def copy_of(self, node: FromSource) -> Source:

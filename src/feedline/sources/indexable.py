@@ -79,11 +79,13 @@ def length_of(data: Any, subject: str = "from_indexable") -> int:
         raise TypeError(f"a {kind} is a table of columns; use from_arrow")
     if isinstance(data, str | bytes):
         raise TypeError(f"{subject} needs the data itself; for a path, use a reader")
+    if isinstance(shape := getattr(data, "shape", None), tuple) and not shape:
+        raise TypeError(f"{subject} needs rows, and this is a single value")
     if hasattr(data, "__getitem__"):
         # A sparse matrix has a `__len__` that raises.
         if hasattr(data, "__len__") and not hasattr(type(data), "toarray"):
             return len(data)
-        if shape := getattr(data, "shape", None):
+        if shape is not None:
             return int(shape[0])
     raise TypeError(
         f"{subject} needs __getitem__, and __len__ or a shape, which a {kind} lacks; "
