@@ -155,6 +155,13 @@ def test_a_connection_needs_no_care(kind, database):
     assert source.partitions() == {"t": 100}
 
 
+def test_a_copy_that_differs_from_the_source_is_refused(database):
+    source = Table(database)
+    source.db.text_factory = lambda text: text.decode().upper()
+    with pytest.raises(fl.DataError, match="another first row.*in __init__"):
+        elements(fl.from_source(source))
+
+
 def test_a_connection_that_was_passed_in_is_explained(database):
     class Given(Table):
         def __init__(self, db):

@@ -8,7 +8,7 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -85,6 +85,11 @@ class Contents:
         fingerprint = source.fingerprint()
         return cls(tuple(given), rows, None if fingerprint is None else str(fingerprint))
 
+    @property
+    def first_with_rows(self) -> tuple[Any, int]:
+        """A partition's name, and its number of rows."""
+        return next(pair for pair in zip(self.names, self.rows.values()) if pair[1])
+
     def change_since(self, before: Contents) -> str | None:
         for name in before.rows | self.rows:
             was, now = before.rows.get(name), self.rows.get(name)
@@ -142,12 +147,12 @@ def holds_handle(value: Any) -> bool:
 
 class _Probe(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """Classes and arrays are passed over, and a function stands for what it has captured."""
+        """Code and arrays are passed over, but for the values that a function has captured."""
         if isinstance(value, io.IOBase):  # Even a file in memory has a position.
             raise pickle.PicklingError
         if isinstance(value, FunctionType) and value.__closure__:
             return tuple, ([cell.cell_contents for cell in value.__closure__],)
-        if isinstance(value, type | FunctionType | np.ndarray) and value is not tuple:
+        if isinstance(value, type | ModuleType | FunctionType | np.ndarray) and value is not tuple:
             return tuple, ()
         return NotImplemented
 

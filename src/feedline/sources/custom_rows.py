@@ -29,6 +29,7 @@ from feedline.plan.digest import digest, summary
 from feedline.plan.node import Node, RowWise, argument, tuning
 from feedline.sources.cached import value_bytes
 from feedline.sources.custom import Contents, Recipe, Source
+from feedline.sources.memory import bytes_of
 from feedline.sources.partitions import (
     Mapper,
     PartitionedSource,
@@ -50,6 +51,7 @@ class FromSource(PartitionedSource):
 
     recipe: Recipe = argument()
     contents: Contents = argument()
+    first_row: str = argument()  # its digest
     example: Nest = argument()  # All rows must have its fields and types.
     arrow_types: Mapping[str, pa.DataType] = tuning()  # of the sample, if that was a table
     gaps: Gaps = argument()
@@ -60,17 +62,20 @@ class FromSource(PartitionedSource):
     def of(cls, source: Source, defaults: Any) -> Self:
         """Reads the first rows, on the caller's thread and from the caller's own object."""
         contents = Contents.of(source)
-        name, rows = next(pair for pair in zip(contents.names, contents.rows.values()) if pair[1])
+        name, rows = contents.first_with_rows
         types: dict[str, pa.DataType] = {}
 
         def first_rows(count: int) -> Block:
             data = _read(source, name, 0, count, None, types)
             return Block(data, Numbers(np.arange(count)))
 
-        sample = first_rows(min(rows, _SAMPLE_ROWS, MIB // value_bytes(first_rows(1)) + 1))
+        first = first_rows(1)
+        sample = first_rows(min(rows, _SAMPLE_ROWS, MIB // value_bytes(first) + 1))
         row_bytes = 1 << (value_bytes(sample) // len(sample)).bit_length() - 1
         example, gaps = map_leaves(_example, sample.data), Gaps.of(sample.data, defaults)
-        return cls(Recipe.of(source), contents, example, types, gaps, row_bytes)
+        return cls(
+            Recipe.of(source), contents, _digest_of(first.data), example, types, gaps, row_bytes
+        )
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.recipe.kind.__name__})"
@@ -85,7 +90,7 @@ class FromSource(PartitionedSource):
 
     def provenance(self) -> Any:
         gaps = self.gaps.defaults, self.gaps.as_float
-        return self.kind, self.recipe, self.contents, self.example, gaps
+        return self.kind, self.recipe, self.contents, self.first_row, gaps
 
     def field_names(self) -> Sequence[str] | None:
         names = self.kept or list(self.example)
@@ -208,6 +213,8 @@ class _Caller:
                     f"{type(source).__name__} changed after from_source was called: {change}; "
                     "create the dataset again"
                 )
+            if node.recipe.arguments is not None:
+                _check_first_row(source, node)
             self._copies[node.recipe] = source
         return self._copies[node.recipe]
 
@@ -246,6 +253,22 @@ class ReadSourceRows(RowWise):
             due, ranges = Feed(iter([numbers])), _ranges_of(self.source, numbers.data.values)
             for rows in run.settle(self.source.read_ranges(run, ranges)):
                 yield next(due.pieces(len(rows))).with_data(rows.data)
+
+
+def _digest_of(data: Nest) -> str:
+    return digest(b"".join(map(bytes_of, leaves(data))))
+
+
+def _check_first_row(copy: Source, node: FromSource) -> None:
+    """A copy that `__init__` made lacks what was done to the source's connections afterwards."""
+    name, _ = node.contents.first_with_rows
+    if _digest_of(_read(copy, name, 0, 1, None, {})) != node.first_row:
+        raise DataError(
+            f"a new {type(copy).__name__} gives another first row than from_source saw; if the "
+            "data has changed, create the dataset again, and otherwise set up its connections and "
+            "whatever else cannot be pickled in __init__",
+            str(name),
+        )
 
 
 def _example(column: Column) -> Column:

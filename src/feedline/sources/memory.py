@@ -114,7 +114,7 @@ class FromTensorSlices(Fetchable):
 
     def data_summary(self) -> dict[str, Json]:
         rows = np.arange(0, self.length, max(1, int(self.length * self.row_bytes()) >> 22))
-        sample = [_bytes_of(column.take(rows)) for column in leaves(self.data)]
+        sample = [bytes_of(column.take(rows)) for column in leaves(self.data)]
         return {"content": digest(b"".join(sample))}
 
 
@@ -145,7 +145,7 @@ def _is_memory_map(values: Any) -> bool:
     return isinstance(owner, mmap.mmap) and values.dtype.kind in "iufbcMm"
 
 
-def _bytes_of(column: Column) -> bytes:
+def bytes_of(column: Column) -> bytes:
     bounds, values = flatten(column)
     head = type_name(column.dtype).encode() + bounds.tobytes()
     if isinstance(values, Strings):
