@@ -86,7 +86,6 @@ class MediaMethods(DatasetBase):
         from feedline.media import image_arguments as checked
         from feedline.media.images import DecodeImage
 
-        check_fields(self._plan, field, boxes, masks)
         step = DecodeImage(
             self._plan,
             field,
@@ -105,7 +104,9 @@ class MediaMethods(DatasetBase):
             orient=bool(orient),
             dtype=checked.dtype(dtype),
         )
-        return self._wrap(checked.plan_for(step, root, transform))
+        plan = checked.plan_for(step, root, transform)
+        check_fields(self._plan, field, step.boxes, step.masks)
+        return self._wrap(plan)
 
     @must_use
     def decode_audio(
