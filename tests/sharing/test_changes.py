@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import mostly_slow
 
 import feedline as fl
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*skipped")
 
 FILES, FILE_IDS, SOURCE_IDS = 5, 1000, 10_000
 FORMS = {"web": ".jsonl", "code": ".jsonl.gz", "books": ".parquet"}
@@ -35,12 +36,23 @@ def folder(tmp_path_factory):
                 continue
             with (gzip.open if form.endswith("gz") else open)(path, "wt") as lines:
                 lines.writelines(f'{{"id": {n}}}\n' for n in ids)
+            with (gzip.open if form.endswith("gz") else open)(damaged(path), "wt") as lines:
+                lines.writelines(f'{{"id": {n}}}\n' + "{\n" * (n % 9 // 7 * (n % 5)) for n in ids)
     return folder
 
 
-def source(folder, name, files):
+def damaged(path):
+    """A copy with the same rows, and bad lines among them."""
+    return path.with_name(f"damaged-{path.name}")
+
+
+def source(folder, name, files, skips=False):
     paths = [folder / f"{name}-{file}{FORMS[name]}" for file in files]
-    return (fl.read_parquet if name == "books" else fl.read_jsonl)(paths)
+    if name == "books":
+        return fl.read_parquet(paths)
+    return (
+        fl.read_jsonl(list(map(damaged, paths)), on_error="skip") if skips else fl.read_jsonl(paths)
+    )
 
 
 def world_of(batches, size, states=None, **given):
@@ -53,90 +65,242 @@ def world_of(batches, size, states=None, **given):
 def take(ranks, steps=None):
     """Each step's ids, and then the ranks' states."""
     taken = [[batch["id"] for batch in islice(loader, steps)] for loader in ranks]
-    batches = [np.concatenate(parts) for parts in zip(*taken, strict=True)]
+    batches = [joined(parts) for parts in zip(*taken, strict=True)]
     return batches, [loader.state_dict() for loader in ranks]
+
+
+def joined(parts):
+    if parts[0].ndim == 1:
+        return np.concatenate(parts)
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate([np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts])
 
 
 def kept(n):
     return n % 7 != 3
 
 
-SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 8)))
+SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 2)))
 
 
-@pytest.mark.parametrize("seed", mostly_slow(SEEDS))
-def test_a_finite_epoch_gives_each_row_once_through_any_changes(seed, folder):
-    draw, filters = random.Random(seed), seed % 3 == 1
+def cases(kinds):
+    """The first seed of each kind is quick."""
+    return [
+        pytest.param(kind, seed, marks=[pytest.mark.slow] * bool(seed))
+        for kind in kinds
+        for seed in SEEDS
+    ]
+
+
+def as_documents(ids):
+    """Each id gives a document of one to four tokens, which all are that id."""
+    lengths = length_of(ids)
+    return {"id": fl.Ragged(ids.repeat(lengths), np.r_[0, lengths.cumsum()])}
+
+
+def length_of(ids):
+    return 1 + ids % 4
+
+
+# Each takes documents and a random generator, and gives batches.
+BATCHINGS = {
+    "rows": lambda rows, draw: rows.padded_batch(draw.choice([8, 16, 24]), [4]),
+    "shuffle": lambda rows, draw: BATCHINGS["rows"](rows.shuffle(draw.choice([7, 90])), draw),
+    "pack": lambda rows, draw: rows.pack(draw.randint(4, 9)).batch(draw.choice([8, 16])),
+    "cut": lambda rows, draw: rows.pack(draw.randint(3, 9), split=True).batch(8),
+    "best fit": lambda rows, draw: rows.pack(draw.randint(4, 9), best_fit=True).batch(8),
+    "shuffled packs": lambda rows, draw: (
+        rows.shuffle(20).pack(draw.randint(4, 9), best_fit=True).shuffle(10).batch(8)
+    ),
+    "buckets": lambda rows, draw: rows.bucket_by_sequence_length(
+        None, [draw.randint(2, 4)], [draw.choice([8, 12]), 4]
+    ),
+    "tokens": lambda rows, draw: rows.batch_by_tokens(
+        draw.randint(24, 40), window=draw.choice([None, 70])
+    ),
+}
+
+
+def loader_settings(kind, draw):
+    return {} if kind in ("buckets", "tokens") else {"streams": draw.choice([1, 2, 4, 8])}
+
+
+def tokens_in(batches):
+    return Counter(token for batch in batches for token in batch.ravel().tolist() if token)
+
+
+@pytest.mark.parametrize("kind, seed", cases(BATCHINGS))
+def test_a_finite_epoch_gives_each_row_once_through_any_changes(kind, seed, folder):
+    draw = random.Random(f"{kind} {seed}")
+    dropping, skips, times = draw.choice(["", "filter", "split"]), draw.random() < 0.5, 1 + seed % 2
     files = {name: draw.sample(range(FILES), 4) for name in FORMS}
-    seen, states, step, times = Counter(), None, 0, 1 + seed % 2
+
+    def rows_of(name):
+        rows = source(folder, name, sorted(files[name]), skips)
+        if dropping == "split":
+            return rows.split([0.8, 0.2])[0]
+        return rows.filter_batches(lambda b: kept(b["id"])) if dropping else rows
+
+    seen, states, step, cuts = Counter(), None, 0, 0
     for change in range(4):
         names = draw.sample(list(FORMS), 3 if change == 3 else draw.randint(1, 3))
-        if not filters:
+        if times == 1 or not change:  # A file that joined in a second pass would come only once.
             files[names[0]] = draw.sample(range(FILES), draw.randint(3, 5))
-        rows = {name: source(folder, name, sorted(files[name])) for name in names}
-        if filters:
-            rows = {name: ds.filter_batches(lambda b: kept(b["id"])) for name, ds in rows.items()}
-        rows = {name: ds.shuffle(seed=seed).repeat(times) for name, ds in rows.items()}
+        rows = {name: rows_of(name).shuffle(seed=seed).repeat(times) for name in names}
         mixed = fl.sample_from_datasets(rows, {name: draw.randint(1, 5) for name in names})
-        batches = mixed.batch(draw.choice([8, 16, 24]))
-        given = {"streams": draw.choice([2, 4, 8]), "remainder": "keep"}
-        ranks = world_of(batches, draw.choice([1, 2, 4]), states, **given)
-        assert ranks[0].step == step
-        if change == 3:  # The state of a changed run also resumes as it is.
-            head, states = take(ranks, 2)
-            ranks, step = world_of(batches, 2, states, **given), step + len(head)
-            seen.update(np.concatenate(head).tolist())
-            length = len(ranks[0])
-        taken, states = take(ranks, draw.randint(0, 12) if change < 3 else None)
-        seen.update(n for batch in taken for n in batch.tolist())
-        step += len(taken)
-    due = [n for name in FORMS for file in files[name] for n in ids_of(name, file)]
-    due = [n for n in due if kept(n) or not filters]
-    # A file that joins a source in its second pass comes in that one alone.
-    assert max(seen.values()) <= times and all(seen[n] >= 1 for n in due)
-    assert step == length and (all(seen[n] == times for n in due) or not filters)
-    assert Counter(np.concatenate(take(ranks)[0]).tolist()) == Counter(due * times)
+        batches = BATCHINGS[kind](mixed.map_batches(lambda b: as_documents(b["id"])), draw)
+        given = {**loader_settings(kind, draw), "remainder": "keep"}
+        with fl.options(block_rows=draw.choice([None, 37])):
+            ranks = world_of(batches, draw.choice([1, 2, 4]), states, **given)
+            assert ranks[0].step == step
+            if change % 2:  # The state of a changed run also resumes as it is.
+                head, states = take(ranks, 2)
+                ranks, step = world_of(batches, 2, states, **given), step + len(head)
+                seen += tokens_in(head)
+                length = len(ranks[0])
+            taken, states = take(ranks, draw.randint(0, 6) if change < 3 else None)
+        seen, step = seen + tokens_in(taken), step + len(taken)
+        cuts += 3 * given["streams"] if kind == "cut" and change < 3 else 0
+    due = Counter(
+        {n: times * length_of(n) for name in FORMS for n in (row["id"] for row in rows_of(name))}
+    )
+    assert not due - seen, "rows were lost"
+    again = {n: count - times * length_of(n) for n, count in seen.items()}
+    assert sum(count > 0 for count in again.values()) <= cuts, "rows came again"
+    assert step == length and tokens_in(take(ranks)[0]) == due
 
 
-@pytest.mark.parametrize("seed", mostly_slow(SEEDS))
-def test_an_endless_run_keeps_its_passes_through_any_changes(seed, folder):
+@pytest.mark.parametrize("kind, seed", cases(BATCHINGS))
+def test_an_endless_run_keeps_its_passes_through_any_changes(kind, seed, folder):
     """Each row carries a number that differs from pass to pass, which tells the passes apart."""
-    draw, packs = random.Random(seed), seed % 2
+    draw = random.Random(f"{seed} {kind}")
+    filters, skips, by = draw.random() < 0.6, draw.random() < 0.6, draw.choice(["id", None])
 
     def tagged(name, files):
-        rows = source(folder, name, files).shuffle(seed=seed).repeat()
-        rows = rows.filter_batches(lambda b: kept(b["id"])) if seed % 3 else rows
+        rows = source(folder, name, files, skips).shuffle(seed=seed).repeat()
+        rows = rows.filter_batches(lambda b: kept(b["id"])) if filters else rows
         return rows.map_batches(tags, seed=0)
 
     def tags(batch, seed):
-        lengths, own = 1 + batch["id"] % 4, batch["id"] << 24 | (seed % 2**24).astype(int)
-        return {"id": fl.Ragged(own.repeat(lengths), np.r_[0, lengths.cumsum()])}
+        return as_documents((seed % 2**24).astype(int) << 24 | batch["id"])
 
     def mixture(files, weights):
         rows = {name: tagged(name, files[name]) for name in weights}
-        return fl.sample_from_datasets(rows, weights, by="id" if seed % 4 > 1 else None)
+        return fl.sample_from_datasets(rows, weights, by=by)
 
     files, seen, states = {name: range(FILES - 1) for name in FORMS}, Counter(), None
+    cuts = 0
     for change in range(5):
         names = list(FORMS)[: 3 if change > 1 else 2]
         files["web"] = sorted({*files["web"], 4} - {1}) if change == 1 else files["web"]
         rows = mixture(files, {name: draw.randint(1, 3) if change < 4 else 1 for name in names})
-        size = draw.choice([8, 16])
-        batches = (
-            rows.pack(draw.randint(4, 9)).batch(size) if packs else rows.padded_batch(size, [4])
-        )
-        ranks = world_of(batches, draw.choice([1, 2]), states, streams=draw.choice([1, 2, 8]))
-        steps = 4000 // size if change == 4 else draw.randint(1, 25 if change else 4)
-        taken, states = take(ranks, steps)  # The new file joins in the first pass.
-        seen.update(tag for batch in taken for row in batch.tolist() for tag in set(row) if tag)
-    assert max(seen.values()) == 1, "a row came twice in one pass"
+        batches, given = BATCHINGS[kind](rows, draw), loader_settings(kind, draw)
+        ranks = world_of(batches, draw.choice([1, 2]), states, **given)
+        if draw.random() < 0.5:  # A resumed stream must still know what it holds.
+            head, states = take(ranks, 1)
+            ranks, seen = world_of(batches, 2, states, **given), seen + tokens_in(head)
+            states = [loader.state_dict() for loader in ranks]
+        # The new file joins in the first pass.
+        steps = 600 if change == 4 else draw.randint(0 if states else 1, 25 if change else 3)
+        taken, states = take(ranks, steps)
+        seen += tokens_in(taken)
+        cuts += given["streams"] if kind == "cut" and change < 4 else 0
+    assert sum(count > length_of(tag) for tag, count in seen.items()) <= cuts, "rows came again"
     for name in FORMS:
-        ids = [n for file in files[name] for n in ids_of(name, file) if kept(n) or not seed % 3]
+        ids = [n for file in files[name] for n in ids_of(name, file) if kept(n) or not filters]
         alone = mixture(files, {other: int(other == name) + 1e-12 for other in FORMS})
-        batches = take(world_of(alone.padded_batch(1, [4]), 1), len(ids))[0]
-        unbroken = {int(batch[0, 0]) for batch in batches}
-        assert sorted(tag >> 24 for tag in unbroken) == ids
-        assert unbroken <= seen.keys(), "rows of the first pass were lost"
+        unbroken = tokens_in(take(world_of(alone.padded_batch(1, [4]), 1), len(ids))[0])
+        assert sorted(tag % 2**24 for tag in unbroken) == ids
+        assert not unbroken - seen, "rows of the first pass were lost"
+
+
+@pytest.mark.parametrize("kind, seed", cases(["npy", "documents", "windows"]))
+def test_arrays_and_token_files_may_come_and_go(kind, seed, tmp_path):
+    """Windows also change their length. One comes unless all its tokens have been given."""
+    draw, paths = random.Random(f"{kind} {seed}"), {}
+    tokens = {
+        file: np.arange(size) + 10_000 * file for file, size in enumerate([0, 900, 50, 1400, 601])
+    }
+    for file, own in list(tokens.items())[1:]:
+        paths[file] = tmp_path / f"{file}.{'npy' if kind == 'npy' else 'bin'}"
+        if kind == "npy":
+            np.save(paths[file], own[:, None])
+        elif kind == "windows":
+            own.astype(np.uint16).tofile(paths[file])
+        else:
+            fl.from_tensor_slices({"input_ids": own[:, None]}).write_tokens(tmp_path / str(file))
+    given, states = set(), None
+    for change in range(4):
+        files = draw.sample(list(paths), 4 if change == 3 else 3)
+        length, chosen = (
+            draw.choice([2, 3, 4, 8]) if kind == "windows" else 1,
+            map(paths.get, files),
+        )
+        if kind == "npy":
+            rows = fl.read_npy(list(chosen)).map_batches(lambda ids: {"id": ids})
+        else:
+            settings = {"length": length, "dtype": "uint16"} if kind == "windows" else {}
+            rows = fl.read_tokens(list(chosen), **settings).select(id="input_ids")
+        batches = rows.shuffle().padded_batch(draw.choice([4, 8]))
+        ranks = world_of(batches, 2, states, streams=draw.choice([2, 4]), remainder="keep")
+        taken, states = take(ranks, draw.randint(1, 9) if change < 3 else None)
+        windows = [tuple(row) for batch in taken for row in batch.tolist()]
+        whole = (tokens[file][: len(tokens[file]) // length * length] for file in files)
+        due = {tuple(row) for own in whole for row in own.reshape(-1, length).tolist()}
+        due = {window for window in due if not given.issuperset(window)}
+        assert len(set(windows)) == len(windows) and set(windows) <= due
+        given.update(*windows)
+    assert set(windows) == due
+
+
+def test_longer_windows_say_how_many_tokens_come_again(tmp_path):
+    np.arange(4000, dtype=np.uint16).tofile(path := tmp_path / "train.bin")
+    short, long = (
+        fl.Loader(
+            fl.read_tokens(path, dtype="uint16", length=n).shuffle().batch(2), remainder="keep"
+        )
+        for n in (4, 8)
+    )
+    before = np.concatenate([batch["input_ids"].ravel() for batch in islice(short, 200)])
+    differences = long.load_state_dict(short.state_dict(), strict=False)
+    again = np.intersect1d(before, np.concatenate([batch["input_ids"].ravel() for batch in long]))
+    assert differences[-1].startswith(f"{len(again)} tokens of the source come again")
+
+
+@pytest.mark.parametrize("streams", [1, 4])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_repeat_after_the_batching_goes_on_in_its_pass(shuffled, streams, folder):
+    rows, states, seen = source(folder, "web", [1, 2]), None, []
+    rows, due = rows.shuffle() if shuffled else rows, [*ids_of("web", 1), *ids_of("web", 2)]
+    for size, steps in (8, 5), (12, 3), (16, 9), (4, 9), (20, 14), (8, None):
+        given = {"remainder": "keep", "streams": streams if shuffled else 1}
+        ranks = world_of(rows.batch(size).repeat(3), 2, states, **given)
+        length, first = len(ranks[0]), ranks[0].step
+        taken, states = take(ranks, steps)
+        seen += np.concatenate(taken).tolist()
+    assert np.sort(np.reshape(seen, (3, -1))).tolist() == [due] * 3
+    assert first + len(taken) == length
+
+
+@pytest.mark.parametrize("endless", [False, True])
+def test_under_flat_map_the_batch_size_may_change(endless):
+    rows = fl.range(300).shuffle().flat_map(lambda n: fl.range(10 * n, 10 * n + n % 4))
+    rows, states, seen = rows.map_batches(lambda n: {"id": n}), None, []
+    rows = rows.repeat() if endless else rows
+    for size, world, steps in (8, 2, 5), (4, 4, 7), (12, 1, 3), (4, 2, 86):
+        taken, states = take(world_of(rows.batch(size), world, states, streams=4), steps)
+        seen += np.concatenate(taken).tolist()
+        states = states[0] if world == 4 else states  # The other streams are replayed.
+    unbroken = take(world_of(rows.batch(4), 1, streams=4), len(seen) // 4)[0]
+    assert len(seen) == 448 and Counter(seen) == Counter(np.concatenate(unbroken).tolist())
+
+
+def test_a_change_after_the_short_last_batch_gives_only_new_files(folder):
+    first = source(folder, "web", [1, 3]).filter_batches(lambda b: kept(b["id"]))
+    head, states = take(world_of(first.shuffle().batch(12), 2, streams=4, remainder="keep"), 4)
+    later = source(folder, "web", [1, 2, 3]).shuffle().batch(4)
+    rest, _ = take(world_of(later, 1, states, remainder="keep"))
+    assert len(head[-1]) < 12 and sorted(np.concatenate(rest)) == list(ids_of("web", 2))
 
 
 def test_a_change_is_refused_by_default_and_named():
@@ -183,6 +347,20 @@ def test_a_schedule_goes_on_from_where_it_was():
         fl.sample_from_datasets(sources, {"a": 1, "c": 1})
 
 
+def test_the_weights_of_a_blend_may_be_all_that_changes():
+    sources = {name: fl.range(n, n + 900).shuffle().repeat() for name, n in [("a", 0), ("b", 1000)]}
+    first, second = (
+        fl.Loader(fl.sample_from_datasets(sources, {0: {"a": share, "b": 1}}).batch(8), streams=2)
+        for share in (1, 3)
+    )
+    head = np.concatenate(list(islice(first, 50)))
+    with pytest.raises(ValueError, match="other weights.*strict=False"):
+        second.load_state_dict(first.state_dict())
+    assert second.load_state_dict(first.state_dict(), strict=False)
+    rest = np.concatenate(list(islice(second, 50)))
+    assert (rest < 1000).sum() == 300 and len({*head, *rest}) == 800
+
+
 @pytest.mark.parametrize("taken", [20, None])
 def test_a_run_is_extended_by_raising_take(taken):
     batches = fl.range(500).shuffle().repeat().filter_batches(kept).batch(8)
@@ -196,15 +374,33 @@ def test_a_run_is_extended_by_raising_take(taken):
 
 def test_what_a_state_cannot_tell_is_refused():
     rows = fl.range(4000).shuffle()
+    nested, mixed = rows.flat_map(lambda n: fl.range(2)).repeat(), rows.concatenate(rows).repeat()
     for before, after, world, message in [
-        (rows.repeat().filter_batches(kept), None, 2, "all ranks' states"),
-        (rows.flat_map(lambda n: fl.range(2)).repeat(), None, 1, "flat_map may stand within"),
-        (rows, fl.range(5000).shuffle(), 1, "give new data a new name"),
+        (rows.repeat().filter_batches(kept).batch(8), rows.batch(4), 2, "all ranks' states"),
+        (nested.batch(8), nested.batch(4), 1, "flat_map may stop.*pass streams=2"),
+        (nested.batch(8), rows.batch(4), 1, "flat_map may stop.*only its batch size"),
+        (rows.batch(8), nested.batch(4), 1, "cannot go on from another's state, as flat_map"),
+        (rows.batch(8), fl.range(5000).shuffle().batch(4), 1, "give new data a new name"),
+        (rows.batch(8).skip(1), rows.batch(4), 1, "skip follows the batching"),
+        (rows.batch(8), mixed.shuffle(10**6).batch(4), 1, "holds over 524,288"),
+        (
+            rows.split([0.5, 0.5])[0].batch(8),
+            rows.split([0.5, 0.5])[1].batch(8),
+            1,
+            "split has changed",
+        ),
     ]:
-        first = fl.Loader(before.batch(8), rank=0, world_size=world, streams=2)
+        first = fl.Loader(before, rank=0, world_size=world, streams=2)
         next(iter(first))
         with pytest.raises(ValueError, match=message):
-            fl.Loader((after or before).batch(4)).load_state_dict(first.state_dict(), strict=False)
+            fl.Loader(after, streams=4).load_state_dict(first.state_dict(), strict=False)
+
+
+def test_a_state_that_lists_a_shuffles_window_stays_small():
+    sources = [fl.range(n, n + 500_000).shuffle().repeat() for n in (0, 500_000)]
+    loader = fl.Loader(fl.sample_from_datasets(sources).shuffle(10_000).batch(64), streams=8)
+    list(islice(loader, 270))  # half of the first window
+    assert len(json.dumps(loader.state_dict())) < 20_000
 
 
 def test_a_state_stays_small_through_many_changes(tmp_path):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline.data.columns import Column, Dense, Index, Numbers
-from feedline.data.cursor import START, Cursor, Point, TracedPoint
+from feedline.data.cursor import START, Behind, Cursor, Inputs, Point, TracedPoint
 from feedline.data.lists import concat, leaf_of
 from feedline.data.structure import Nest, iterate_rows, leaves, map_leaves
 from feedline.data.unstacked import Unstacked
@@ -76,15 +76,27 @@ class Block:
         """These rows, as the output of a node that restarts at `point` and discards `skip`."""
         return Block(self.data, self.origins, Cursor(point, skip), self.keys, self.error)
 
-    def traced(self, after: Callable[[int], Point]) -> Block:
-        """Like `at`, for a node whose restart point after any `n` of these rows is `after(n)`."""
-        cursor = Cursor(TracedPoint(after, len(self)))
+    def at_cursor(self, cursor: Cursor) -> Block:
         return Block(self.data, self.origins, cursor, self.keys, self.error)
+
+    def traced(self, after: Callable[[int], Point], behind: Behind | None = None) -> Block:
+        """Like `at`, for a node whose restart point after any `n` of these rows is `after(n)`."""
+        return self.at_cursor(Cursor(TracedPoint(after, len(self), behind)))
 
     def passed_on(self, /, **point: Any) -> Block:
         """Like `traced`, for a node that gives these rows of its "input" as they come."""
         cursor = self.cursor
-        return self.traced(lambda rows: {**point, "input": cursor.advanced(rows)})
+        return self.traced(
+            lambda count: {**point, "input": cursor.advanced(count)}, lambda rows: [(cursor, rows)]
+        )
+
+    def filtered(self, places: Index) -> Block:
+        """Like `passed_on`, for a node that gives only the rows at some rising places."""
+        cursor = self.cursor
+        return self.take(places).traced(
+            lambda count: {"input": cursor.advanced(int(places[count - 1]) + 1 if count else 0)},
+            lambda rows: [(cursor, places[rows])],
+        )
 
     def failing(self, error: BaseException) -> Block:
         return Block(self.data, self.origins, self.cursor, self.keys, error)
@@ -132,18 +144,41 @@ def join(blocks: Sequence[Block]) -> Block:
     return Block(data, origins, first.cursor, np.concatenate(keys) if keys else None)
 
 
-def trail(blocks: Sequence[Block], start: Cursor = START) -> Callable[[int], Cursor]:
-    """Gives the cursor after any number of some consecutive blocks' rows. It keeps no row alive."""
-    marks = [(block.cursor, len(block)) for block in blocks] or [(start, 0)]
+class Trail:
+    """The cursors and lengths of some consecutive blocks. It keeps no row alive."""
 
-    def after(rows: int) -> Cursor:
-        for cursor, length in marks[:-1]:
+    def __init__(self, marks: Iterable[tuple[Cursor, int]]) -> None:
+        self.marks = list(marks) or [(START, 0)]
+
+    def __len__(self) -> int:
+        return sum(length for _, length in self.marks)
+
+    def __call__(self, rows: int) -> Cursor:
+        """The cursor after so many rows."""
+        for cursor, length in self.marks[:-1]:
             if rows < length:
                 return cursor.advanced(rows)
             rows -= length
-        return marks[-1][0].advanced(rows)
+        return self.marks[-1][0].advanced(rows)
 
-    return after
+    def since(self, rows: int) -> Trail:
+        """Without its first rows."""
+        place = 0
+        while place + 1 < len(self.marks) and rows >= self.marks[place][1]:
+            rows, place = rows - self.marks[place][1], place + 1
+        cursor, length = self.marks[place]
+        return Trail([(cursor.advanced(rows), length - rows), *self.marks[place + 1 :]])
+
+    def behind(self, rows: Index) -> Inputs:
+        rows, start = np.sort(rows), 0
+        for cursor, length in self.marks:
+            low, high = rows.searchsorted([start, start + length])
+            yield cursor, rows[low:high] - start
+            start += length
+
+
+def trail(blocks: Iterable[Block]) -> Trail:
+    return Trail((block.cursor, len(block)) for block in blocks)
 
 
 def discard(blocks: Iterable[Block], count: int) -> Iterator[Block]:

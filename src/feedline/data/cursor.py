@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from feedline.data.columns import Index
 
 Json: TypeAlias = Any
 Point: TypeAlias = Mapping[str, Any]
@@ -28,29 +30,59 @@ class Cursor(NamedTuple):
 START = Cursor()
 
 
+# Some elements of a node's inputs: cursors, each with the elements' numbers counted from it. A
+# loader's deal gives the name of a source's pass in a cursor's place, and positions in that pass.
+Inputs: TypeAlias = Iterable[tuple[Any, Index]]
+Behind: TypeAlias = Callable[[Index], Inputs]  # what some of a node's elements were made from
+
+
 class TracedPoint(dict[str, Any]):
     """A block's restart point that also knows the one after each of the block's elements."""
 
-    __slots__ = ("after", "length")
+    __slots__ = ("after", "behind", "length")
 
-    def __init__(self, after: Callable[[int], Point], length: int) -> None:
+    def __init__(self, after: Callable[[int], Point], length: int, behind: Behind | None) -> None:
         super().__init__(after(0))
-        self.after, self.length = after, length
+        self.after, self.length, self.behind = after, length, behind
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
 
-def exact(value: Any) -> Any:
-    """The same position with nothing left to discard, as far as its points are traced."""
+class WindowPoint(dict[str, Any]):
+    """The restart point of a node that gives a window of its input in an order of its own.
+
+    `held(n)` says what the node holds once it has given `n` elements: the input's cursor after the
+    window, and the input's elements before that cursor which are still to come.
+    """
+
+    __slots__ = ("behind", "held")
+
+    def __init__(
+        self, point: Point, behind: Behind, held: Callable[[int], tuple[Cursor, Inputs]]
+    ) -> None:
+        super().__init__(point)
+        self.behind, self.held = behind, held
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def exact(value: Any, note: Callable[[WindowPoint, int], Point] | None = None) -> Any:
+    """The same position with nothing left to discard, as far as its points are traced.
+
+    `note` gives further fields for each point that stays at the start of a window.
+    """
     if isinstance(value, Cursor):
         point, skip = value
         if isinstance(point, TracedPoint) and 0 <= skip <= point.length:
             point, skip = point.after(skip), 0
-        return Cursor(exact(dict(point)), skip)
+        elif isinstance(point, WindowPoint) and note and skip >= 0:
+            point = {**point, **note(point, skip)}
+        return Cursor(exact(dict(point), note), skip)
     if isinstance(value, dict):
-        return {name: exact(part) for name, part in value.items()}
-    return list(map(exact, value)) if isinstance(value, list) else value
+        return {name: exact(part, note) for name, part in value.items()}
+    return [exact(part, note) for part in value] if isinstance(value, list) else value
 
 
 def to_json(value: Any) -> Json:

@@ -1,8 +1,8 @@
 """Reading a stream of blocks in pieces of another size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from feedline.data.block import Block, discard, join, trail
+from feedline.data.block import Block, Trail, discard, join, trail
 from feedline.data.cursor import START, Cursor
 
 
@@ -97,7 +97,7 @@ class Backlog:
     def rows(self) -> Block:
         return join(self._blocks)
 
-    def trail(self) -> Callable[[int], Cursor]:
+    def trail(self) -> Trail:
         return trail(self._blocks)
 
     def drop(self, count: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.data.block import Block, join, trail
 from feedline.data.columns import Index
-from feedline.data.cursor import Point
+from feedline.data.cursor import Inputs, Point
 from feedline.data.feed import Compactor, Feed
 from feedline.engine.run import Run
 
@@ -112,7 +112,12 @@ class Merger:
             inputs = [trails[n](taken[n]) if taken[n] else cursor for n, cursor in cursors]
             return {**point, **after(picks[:count], inputs)}
 
-        return rows.traced(point_after)
+        def behind(elements: Index) -> Inputs:
+            for number, own in trails.items():
+                places = np.flatnonzero(picks == number)
+                yield from own.behind(places.searchsorted(elements[picks[elements] == number]))
+
+        return rows.traced(point_after, behind)
 
 
 def _sorted_order(picks: Index) -> Index:

@@ -171,12 +171,8 @@ class _Read:
         self._schedule, self._streams = schedule, run.streams
         start = {"stream": run.stream, "until": 0}
         self._fields: Json = saved.to_json() if isinstance(saved, _Read) else saved or start
-        if saved and self._fields["schedule"] != self.to_json()["schedule"]:
-            raise ValueError(
-                "this state was saved under other weights; the run had been read up to position "
-                f"{self._fields['until']:,}, so keep the schedule as it was before that, and add "
-                "entries only after it"
-            )
+        if saved and (reason := _misfit(schedule, self._fields)):
+            raise ValueError(reason)
 
     def advance(
         self, phase: int, last: int, sizes: Index, counts: Index, passes: list[int]
@@ -190,9 +186,31 @@ class _Read:
             self._fields = {**self._fields, "until": until, **new}
 
     def to_json(self) -> Json:
-        fields = self._fields
-        past = [tuple(phase) for phase in self._schedule if phase.start < fields["until"]]
-        return {**fields, "schedule": digest(ascii(past).encode())}
+        return {**self._fields, "schedule": _digest_until(self._schedule, self._fields["until"])}
+
+
+def _digest_until(schedule: Sequence[Phase], until: int) -> str:
+    return digest(ascii([tuple(phase) for phase in schedule if phase.start < until]).encode())
+
+
+def _misfit(schedule: Sequence[Phase], read: Json) -> str | None:
+    if read["schedule"] == _digest_until(schedule, read["until"]):
+        return None
+    return (
+        "this state was saved under other weights; the run had been read up to position "
+        f"{read['until']:,}, so keep the schedule as it was before that, and add entries only "
+        "after it"
+    )
+
+
+def other_weights(node: Node, cursor: Cursor | None) -> str | None:
+    """If a saved cursor of a plan was made under other weights of a blend, the error's text."""
+    if cursor is None:
+        return None
+    read = cursor.point.get("read") if isinstance(node, Blend) else None
+    if isinstance(node, Blend) and read and (reason := _misfit(node.schedule, read)):
+        return reason
+    return next(filter(None, map(other_weights, node.inputs, node.input_cursors(cursor))), None)
 
 
 def progress(plan: Node, states: Json) -> Any:

@@ -1,6 +1,5 @@
 """Batching by sequence length: in buckets, or within a token budget."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,9 +7,9 @@ from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
-from feedline.data.block import Block, join
+from feedline.data.block import Block, Trail, join, trail
 from feedline.data.columns import Array, Column, Index, Numbers, offsets_of
-from feedline.data.cursor import START, Cursor, Point
+from feedline.data.cursor import START, Cursor, Inputs, Point, WindowPoint
 from feedline.data.feed import Backlog, Feed
 from feedline.data.lists import Lists, as_lists, describe_type
 from feedline.data.structure import Nest, leaves, map_named
@@ -129,14 +128,14 @@ class BucketBySequenceLength(ByLength):
             raise ValueError("bucket_batch_sizes needs one more entry than bucket_boundaries")
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        here = point or {"input": START, "bucket_starts": [0] * len(self.batch_sizes)}
-        resumed = np.array(here["bucket_starts"])
-        marks: deque[tuple[int, Cursor]] = deque()  # where the blocks with waiting rows began
+        resumed = np.array(point.get("bucket_starts", [0] * len(self.batch_sizes)))
+        here = {"input": point.get("input", START), "bucket_starts": resumed.tolist()}
+        marks: list[tuple[Cursor, int]] = []  # of the input, from the oldest waiting row on
         waiting: list[Block] = []
         buckets = positions = np.zeros(0, np.int64)
-        end = 0
+        oldest = end = 0
         for block, lengths in self.measured(run, run.open(self.input, here["input"])):
-            marks.append((end, block.cursor))
+            marks.append((block.cursor, len(block)))
             bucket = np.searchsorted(self.boundaries, lengths, "right")
             overlong = np.flatnonzero(bucket == len(self.boundaries))[: self.pad_to_boundary]
             position = np.arange(end, end + (overlong[0] if len(overlong) else len(block)))
@@ -150,7 +149,9 @@ class BucketBySequenceLength(ByLength):
 
             full, left = self._deal(buckets)
             if full:
-                yield self._batches(run, rows, buckets, full).at(**here)
+                places = positions - oldest
+                point = _window_point(here, Trail(marks), [places[m] for m in full], places[left])
+                yield self._batches(run, rows, buckets, full).at_cursor(Cursor(point))
             if len(overlong):
                 reason = f"length {lengths[overlong[0]]} is past the last of bucket_boundaries"
                 raise run.origins.error(reason, block, int(overlong[0]))
@@ -158,15 +159,14 @@ class BucketBySequenceLength(ByLength):
 
             starts = np.maximum(resumed, end)
             np.minimum.at(starts, buckets, positions)
-            oldest = min(int(starts.min()), end)
-            while len(marks) > 1 and marks[1][0] <= oldest:
-                marks.popleft()
-            cursor = marks[0][1].advanced(oldest - marks[0][0])
-            here = {"input": cursor, "bucket_starts": (starts - oldest).tolist()}
+            passed = min(int(starts.min()), end) - oldest
+            marks, oldest = Trail(marks).since(passed).marks, oldest + passed
+            here = {"input": marks[0][0], "bucket_starts": (starts - oldest).tolist()}
 
         if len(buckets) and not self.drop_remainder:
             rest = [np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets)]
-            yield self._batches(run, waiting[0], buckets, rest).at(**here)
+            point = _window_point(here, Trail(marks), [positions[m] - oldest for m in rest])
+            yield self._batches(run, waiting[0], buckets, rest).at_cursor(Cursor(point))
 
     def _deal(self, buckets: Index) -> tuple[list[Index], Index]:
         """The full batches in the order that they fill, and the rows left waiting."""
@@ -232,15 +232,17 @@ class BatchByTokens(ByLength):
                 cuts.append(cuts[-1] + size)
             rows = backlog.rows()
             if cuts[-1]:
-                batches = self.assemble(run, rows.slice(0, cuts[-1]), np.array(cuts))
-                yield batches.at(input=rows.cursor)
+                yield self._consecutive(run, rows, backlog.trail(), cuts)
             if not size:
                 raise self._too_long(run, rows, lengths, cuts[-1])
             backlog.drop(cuts[-1])
             lengths = lengths[cuts[-1] :]
         if len(backlog) and not self.drop_remainder:
-            rows = backlog.rows()
-            yield self.assemble(run, rows, np.array([0, len(rows)])).at(input=rows.cursor)
+            yield self._consecutive(run, backlog.rows(), backlog.trail(), [0, len(backlog)])
+
+    def _consecutive(self, run: Run, rows: Block, source: Trail, cuts: list[int]) -> Block:
+        batches = self.assemble(run, rows.slice(0, cuts[-1]), np.array(cuts))
+        return batches.traced(lambda count: {"input": source(cuts[count])})
 
     def _fitting(self, lengths: Array) -> int:
         longest = np.maximum.accumulate(lengths[: int(self.max_tokens // lengths[0])])
@@ -263,12 +265,15 @@ class BatchByTokens(ByLength):
             batches, done = self._cut(lengths), 0
             if self.drop_remainder and len(rows) < window and len(batches) == 1:
                 return
+            point = _window_point({"input": rows.cursor}, trail(pieces), batches)
             most, pieces = run.rows_per_block(rows), []  # Only the joined copy stays.
             while done < len(batches):
                 offsets = offsets_of(list(map(len, batches[done:])))
                 count = max(1, int(offsets.searchsorted(most, "right")) - 1)
                 chosen = rows.take(np.concatenate(batches[done : done + count]))
-                yield self.assemble(run, chosen, offsets[: count + 1]).at(done, input=rows.cursor)
+                yield self.assemble(run, chosen, offsets[: count + 1]).at_cursor(
+                    Cursor(point, done)
+                )
                 done += count
 
     def _cut(self, lengths: Array) -> list[Index]:
@@ -281,6 +286,21 @@ class BatchByTokens(ByLength):
         if len(cuts) > 2:  # The last batch could be too small for all ranks to get a row.
             cuts[-2] = min(cuts[-2], (cuts[-3] + cuts[-1] + 1) // 2)
         return sorted(np.split(order, cuts[1:-1]), key=lambda members: members[0])
+
+
+def _window_point(
+    point: Point, source: Trail, batches: list[Index], *waiting: Index
+) -> WindowPoint:
+    """For batches of these rows of the trail. The rows that are `waiting` are in none."""
+
+    def behind(numbers: Index, *more: Index) -> Inputs:
+        rows = [np.zeros(0, np.int64), *(batches[n] for n in numbers), *more]
+        return source.behind(np.concatenate(rows))
+
+    def held(given: int) -> tuple[Cursor, Inputs]:
+        return source(len(source)), behind(np.arange(given, len(batches)), *waiting)
+
+    return WindowPoint(point, behind, held)
 
 
 def _at_least_one(lengths: Array) -> Array:

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from feedline.data.block import Block
-from feedline.data.columns import Index
 from feedline.data.cursor import START, Cursor, Point
 from feedline.data.structure import Nest
 from feedline.engine.run import Run
@@ -100,13 +98,8 @@ class RowFilter(Unary):
             if keep.all():
                 yield block.passed_on()
                 continue
-            kept = block.take(places := np.flatnonzero(keep))
-            kept = kept.failing(block.error) if block.error else kept
-            yield kept.traced(partial(_after_kept, block.cursor, places))
-
-
-def _after_kept(source: Cursor, places: Index, count: int) -> Point:
-    return {"input": source.advanced(int(places[count - 1]) + 1 if count else 0)}
+            kept = block.filtered(np.flatnonzero(keep))
+            yield kept.failing(block.error) if block.error else kept
 
 
 @dataclass(frozen=True, eq=False)

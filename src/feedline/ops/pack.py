@@ -2,17 +2,17 @@
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline import _native
-from feedline.data.block import Block, join
+from feedline.data.block import Block, Trail, join, trail
 from feedline.data.columns import Column, Index, Numbers, expand_ranges, offsets_of
-from feedline.data.cursor import START, Cursor, Json, Point
+from feedline.data.cursor import START, Cursor, Inputs, Json, Point, WindowPoint
 from feedline.data.feed import Backlog, Feed
 from feedline.data.lists import Lists
 from feedline.data.origins import first_origins
@@ -53,8 +53,7 @@ class Pack(Unary):
             ends = leaves(rows.data)[0].offsets
             cuts = self._cuts(ends, used)
             if len(cuts) > 1:
-                after = partial(_point_at, backlog.trail(), ends, cuts)
-                yield self._packs(run, rows, np.array(cuts)).traced(after)
+                yield self._traced(run, backlog, rows, cuts)
             row = int(ends.searchsorted(cuts[-1], "right")) - 1
             if cuts[-1] + self.length < ends[-1]:
                 raise run.origins.error(self._too_long(ends[row + 1] - ends[row]), rows, row)
@@ -62,8 +61,14 @@ class Pack(Unary):
             used = cuts[-1] - int(ends[row])
         if len(backlog):
             rows = backlog.rows()
-            cuts = [used, leaves(rows.data)[0].offsets[-1]]
-            yield self._packs(run, rows, np.array(cuts)).at(input=rows.cursor, used=used)
+            yield self._traced(run, backlog, rows, [used, int(leaves(rows.data)[0].offsets[-1])])
+
+    def _traced(self, run: Run, backlog: Backlog, rows: Block, cuts: list[int]) -> Block:
+        source, ends, bounds = backlog.trail(), leaves(rows.data)[0].offsets, np.array(cuts)
+        return self._packs(run, rows, bounds).traced(
+            partial(_point_at, source, ends, cuts),
+            lambda packs: source.behind(_members(ends, bounds).of(packs)),
+        )
 
     def _cuts(self, ends: Index, used: int) -> list[int]:
         """Where packs begin among the items of some rows, up to one that later rows may join or
@@ -81,6 +86,11 @@ class Pack(Unary):
     def count(self, lengths: Index) -> int:
         """The packs that sequences of these lengths give."""
         return len(self._cuts(offsets_of(lengths), 0)) if len(lengths) else 0
+
+    def members(self, lengths: Index) -> "Members":
+        """Which of the sequences with these lengths are in which pack."""
+        ends = offsets_of(lengths)
+        return _members(ends, np.array([*self._cuts(ends, 0), ends[-1]]))
 
     def _sequences(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         return run.settle(as_sequences(run, b, "pack") for b in run.open(self.input, cursor))
@@ -126,7 +136,24 @@ def sequence_lengths(run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block,
         yield block, leaves(block.data)[0].lengths
 
 
-def _point_at(source: Callable[[int], Cursor], ends: Index, cuts: list[int], packs: int) -> Point:
+class Members(NamedTuple):
+    """Pack i holds the sequences `rows[offsets[i] : offsets[i + 1]]`, whole or in part."""
+
+    offsets: Index
+    rows: Index
+
+    def of(self, packs: Index) -> Index:
+        starts, stops = self.offsets[packs], self.offsets[packs + 1]
+        return self.rows[expand_ranges(starts, offsets_of(stops - starts))]
+
+
+def _members(ends: Index, cuts: Index) -> Members:
+    firsts, stops = ends.searchsorted(cuts[:-1], "right") - 1, ends.searchsorted(cuts[1:])
+    offsets = offsets_of((stops - firsts).clip(0))
+    return Members(offsets, expand_ranges(firsts, offsets))
+
+
+def _point_at(source: Trail, ends: Index, cuts: list[int], packs: int) -> Point:
     row = int(ends.searchsorted(cuts[packs], "right")) - 1 if packs else 0
     return {"input": source(row), "used": cuts[packs] - int(ends[row])}
 
@@ -153,13 +180,28 @@ class BestFitPack(Pack):
                 yield leaves(block.data)[0].lengths
 
         for count, layout in self._windows(lengths()):
-            rows = join(list(feed.pieces(count)))
+            rows = join(pieces := list(feed.pieces(count)))
             if len(layout.sizes):
-                yield self._packs(run, layout.arrange(rows), layout.cuts).at(input=rows.cursor)
+                point = _window_point(trail(pieces), layout.members)
+                yield self._packs(run, layout.arrange(rows), layout.cuts).at_cursor(Cursor(point))
 
     def count(self, lengths: Index) -> int:
-        parts = (lengths[start : start + 4096] for start in range(0, len(lengths), 4096))
-        return sum(len(one.cuts) - 1 for _, one in self._windows(parts) if len(one.sizes))
+        return sum(len(layout.cuts) - 1 for _, layout in self._layouts(lengths))
+
+    def members(self, lengths: Index) -> Members:
+        sizes, rows = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        for first, layout in self._layouts(lengths):
+            sizes.append(np.diff(layout.members.offsets))
+            rows.append(first + layout.rows)
+        return Members(offsets_of(np.concatenate(sizes)), np.concatenate(rows))
+
+    def _layouts(self, lengths: Index) -> Iterator[tuple[int, "_Layout"]]:
+        """The first sequence and the layout of each window that gives packs."""
+        parts, first = (lengths[start : start + 4096] for start in range(0, len(lengths), 4096)), 0
+        for count, layout in self._windows(parts):
+            if len(layout.sizes):
+                yield first, layout
+            first += count
 
     def _windows(self, more: Iterator[Index]) -> Iterator[tuple[int, "_Layout"]]:
         """Each window's number of sequences, and its layout."""
@@ -186,6 +228,18 @@ class BestFitPack(Pack):
         return run.origins.cut_at_first(faults, block)
 
 
+def _window_point(source: Trail, members: Members) -> WindowPoint:
+    def behind(packs: Index) -> Inputs:
+        return source.behind(members.of(packs))
+
+    def held(given: int) -> tuple[Cursor, Inputs]:
+        if not given:
+            return source(0), ()
+        return source(len(source)), behind(np.arange(given, len(members.offsets) - 1))
+
+    return WindowPoint({"input": source(0)}, behind, held)
+
+
 class _Layout:
     """Where a window's sequences go. Each is cut into pieces of at most a pack's length.
 
@@ -194,6 +248,7 @@ class _Layout:
         starts: Where each piece starts in its sequence.
         sizes: The length of each piece.
         cuts: Where each pack starts, and the last one ends, among the items of all the pieces.
+        members: The sequences in each pack.
     """
 
     def __init__(self, lengths: Index, length: int) -> None:
@@ -206,6 +261,7 @@ class _Layout:
         self.rows, self.starts, self.sizes = rows[order], starts[order], sizes[order]
         firsts = np.flatnonzero(np.diff(packs[order], prepend=-1, append=-1))
         self.cuts = offsets_of(self.sizes)[firsts]
+        self.members = Members(firsts, self.rows)
         self.full = sizes.sum() >= _FULL * length * (len(firsts) - 1)
 
     def arrange(self, window: Block) -> Block:

@@ -44,12 +44,15 @@ class RejectionResample(Unary):
         blocks = run.open(self.input, point.get("input", START))
         for piece, results in call_on(run, Call(self.fn), blocks):
             assert piece.keys is not None
-            before = {} if self.initial else {"counts": counts.copy()}
+            before = counts.copy()
             good = indices(run, piece.with_data(results), len(self.target), "class_func's result")
             chances = self._chances(good.data.values, counts)
             kept = np.flatnonzero(fraction_of(mix(piece.keys[: len(good)], salt)) < chances)
             pairs = piece.with_data((results, piece.data))
-            yield pairs.take(kept).at(input=piece.cursor, **before)
+            if self.initial:
+                yield pairs.filtered(kept)
+            else:
+                yield pairs.take(kept).at(input=piece.cursor, counts=before)
             if good.error:
                 raise good.error
 

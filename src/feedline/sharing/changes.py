@@ -9,61 +9,66 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.cursor import Json
+from feedline.data.block import Block
+from feedline.data.columns import Index
+from feedline.data.cursor import START, Cursor, Json
+from feedline.engine.run import Run
+from feedline.ops.batch import Batch, Unbatch
 from feedline.ops.blend import Blend
 from feedline.ops.interleave import Interleave
-from feedline.ops.pack import BestFitPack
-from feedline.ops.positions import Repeat, Skip
-from feedline.plan.node import Node
+from feedline.ops.positions import Repeat
+from feedline.ops.resample import RejectionResample
+from feedline.plan.node import Node, Unary, scaled
 from feedline.plan.rewrite import chain, peel
-from feedline.sharing.dealing import Deal
-from feedline.sharing.deck import RowDeal
-from feedline.sharing.ledger import Account, Listing, deals_by_name, input_name, rows_left, visits
+from feedline.sharing.counts import Counts, SplitCounts, earlier_counts
+from feedline.sharing.deck import Deck, RowDeal
+from feedline.sharing.due import MOST_SHUFFLED, TracedShuffle
+from feedline.sharing.ledger import (
+    Account,
+    deals_by_name,
+    described,
+    passes_in,
+    rows_left,
+    terms_in,
+    visits,
+)
+from feedline.sharing.listing import Listing
+from feedline.sharing.packs import PackDeal
+from feedline.sharing.passes import Passes, input_name
 from feedline.sharing.remaining import NO_ROWS, Remaining, RemainingCounts, RowSet
-from feedline.sharing.streams import Passes
+from feedline.sources.partitions import Partitions
 
 Mixed = Mapping[str, Mapping[str, Sequence[int]]]
 
 
 def obstacle_to_change(rows: Node) -> str | None:
     """Why the cursors of a stream's plan do not tell what its sources have given."""
-    for node in _above_deals(rows):
-        if isinstance(node, Deal):
-            if not isinstance(node, RowDeal):
-                return "a finite epoch of packs is dealt as a whole"
-            if node.keeps_input_cursor:
-                return "flat_map, interleave or unbatch may stand within a row"
-        elif isinstance(node, Interleave):
-            return f"{node.kind} may stand within a row"
-        elif not (node.inputs and node.divisible):
-            return f"{node.kind} gives its rows in an order of its own"
-        elif node.repeats and any(step.repeats for step in _above_deals(node.inputs[0])):
+    for node in _down_to_sources(rows):
+        inner = peel(node.input)[1] if isinstance(node, RowDeal) else [node]
+        if step := next((s for s in inner if isinstance(s, Interleave | Unbatch)), None):
+            return f"{step.kind} may stop in the middle of what one row gives"
+        if isinstance(node, RowDeal | PackDeal):
+            continue
+        if not node.inputs:
+            return f"{node.kind} is not shuffled"
+        if isinstance(node, RejectionResample) and not node.per_element:
+            return "rejection_resample without initial_dist goes by all rows before each one"
+        if not node.divisible or isinstance(node, Batch):
+            return f"{node.kind} must see its rows in order"
+        if node.shuffles and not isinstance(node, TracedShuffle):
+            return (
+                f"a shuffle after a mixture or a pack holds over {MOST_SHUFFLED:,} elements, "
+                "which a state cannot list"
+            )
+        if node.repeats and any(step.repeats for step in _down_to_sources(node.inputs[0])):
             return "one repeat lies within another"
     return None
 
 
-def repeating_steps(rows: Node) -> list[str]:
-    """Steps that hold a window of rows, of which those already given come again after a change."""
-    kinds = [
-        "on_error='skip'" if isinstance(node, Deal) else node.kind
-        for node in _above_deals(rows)
-        if (node.shuffles or node.makes_batches or isinstance(node, BestFitPack))
-        or (isinstance(node, Deal) and node.count_follows_data)
-    ]
-    return list(dict.fromkeys(kinds))
-
-
-def _above_deals(node: Node) -> Iterator[Node]:
+def _down_to_sources(node: Node) -> Iterator[Node]:
     yield node
-    for source in () if isinstance(node, Deal) else node.inputs:
-        yield from _above_deals(source)
-
-
-def _passes_of(account: Account) -> range:
-    """Those that the streams were in."""
-    return range(
-        min(spot[0] for spot in account["streams"]), max(spot[0] for spot in account["streams"]) + 1
-    )
+    for source in () if isinstance(node, RowDeal) else node.inputs:
+        yield from _down_to_sources(source)
 
 
 def summed(parts: Iterable[Mixed]) -> Mixed:
@@ -81,55 +86,88 @@ class History:
 
     Attributes:
         step: The global batches until then.
-        rows: The rows in those, if they came from a single stream with no deal.
+        path: The pass of a `repeat` after the batching, if there is one. The rest is of that pass.
         accounts: By source, one for each change. Those of finished passes are dropped.
         mixed: By blend, each input's size and count of elements.
+        rows: Where the pipeline keeps no accounts, the rows that its streams have given. Only the
+            batch size can then change.
+        cursors: Those of some streams after these rows, which save replaying them.
     """
 
     epoch: int
     step: int
-    rows: int | None
+    path: Sequence[int]
     accounts: Mapping[str, Sequence[Account]]
     mixed: Mixed
+    rows: int | None
+    cursors: Mapping[str, Json]
 
     def then(self, later: History) -> History:
         """This history followed by what has been given since."""
+        if sum(later.path) != sum(self.path):
+            return later
         accounts = dict(self.accounts)
         for name, (latest,) in later.accounts.items():
-            first = _passes_of(latest).start
-            earlier = (one for one in accounts.get(name, ()) if first < _passes_of(one).stop)
+            first = passes_in(latest).start
+            earlier = (one for one in accounts.get(name, ()) if first < passes_in(one).stop)
             accounts[name] = [*earlier, latest]
-        mixed = summed([self.mixed, later.mixed])
-        rows = None if later.rows is None else later.rows + (self.rows or 0)
-        return replace(later, rows=rows, accounts=accounts, mixed=mixed)
+        return replace(later, accounts=accounts, mixed=summed([self.mixed, later.mixed]))
 
     def to_json(self) -> Json:
         return vars(self)
 
-    def resumed(self, rows: Node) -> Node:
-        """A stream's plan for what is left."""
-        if self.rows is not None:
-            return Skip(rows, self.rows)
+
+@dataclass(frozen=True, eq=False)
+class AfterSteps(Unary):
+    """Its input's batches, numbered on from those that were taken under other settings."""
+
+    kind = "after_steps"
+
+    steps: int
+
+    def output_count(self, counts: Sequence[int]) -> int:
+        return scaled(counts[0], lambda count: self.steps + count)
+
+    def input_cursors(self, cursor: Cursor) -> Sequence[Cursor | None]:
+        return [cursor if cursor.point else START.advanced(max(cursor.skip - self.steps, 0))]
+
+    def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
+        if not cursor.point and cursor.skip < self.steps:
+            raise ValueError(f"steps before {self.steps} were taken under other settings")
+        return run.open(self.input, self.input_cursors(cursor)[0] or START)
+
+
+class Resumption:
+    """Turns a stream's plan into the plan for what a history has left.
+
+    Attributes:
+        tokens_again: By source, the tokens that were given and lie in windows that are left.
+    """
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.tokens_again: dict[str, int] = {}
+
+    def __call__(self, rows: Node) -> Node:
         if reason := obstacle_to_change(rows):
             raise ValueError(f"this pipeline cannot go on from another's state, as {reason}")
-        named = deals_by_name(visits(rows))
-        given = {
-            name: self._given(name, deals[0].node)
-            for name, deals in named.items()
-            if name in self.accounts
-        }
-        return self._resumed(rows, "", None, given)
+        given = {}
+        for name, (first, *_) in deals_by_name(visits(rows)).items():
+            if name in self._history.accounts:
+                assert isinstance(first.node, RowDeal)
+                given[name] = self._given(name, first.node.deck)
+        return self._resumed(rows, "", 0, given)
 
-    def _resumed(
-        self, node: Node, name: str, number: int | None, given: Mapping[str, _Given]
-    ) -> Node:
+    def _resumed(self, node: Node, name: str, number: int, given: Mapping[str, _Given]) -> Node:
         if isinstance(node, RowDeal):
-            return given[name].dealt(node, number or 0) if name in given else node
+            return given[name].dealt(node, number) if name in given else node
+        if isinstance(node, PackDeal):
+            return node.of(self._resumed(node.input, name, number, given))
         if isinstance(node, Passes):
             inputs = [self._resumed(one, name, n, given) for n, one in enumerate(node.inputs)]
             return node.with_inputs(inputs)
         if isinstance(node, Repeat):
-            inner = deals_by_name(visits(node.input, name=name))
+            inner = (deal.name for deal in _down_to_sources(node) if isinstance(deal, RowDeal))
             if not (known := [given[own].passes for own in inner if own in given]):
                 return node
             stop = min(max(passes.stop for passes in known), node.count or 1 << 62)
@@ -141,64 +179,102 @@ class History:
         node = node.with_inputs(
             [self._resumed(*pair, number, given) for pair in zip(node.inputs, names)]
         )
-        if isinstance(node, Blend) and name in self.mixed:
-            return node.after(sum(size for size, _ in self.mixed[name].values()))
+        if isinstance(node, Blend) and (totals := self._history.mixed.get(name)):
+            return node.after(sum(size for size, _ in totals.values()))
         return node
 
-    def _given(self, name: str, deal: Any) -> _Given:
-        """Lays each account's deal out again, oldest first."""
-        accounts, now = self.accounts[name], Listing.of(deal.deck)
-        source = f"source {name!r}" if name else "the source"
-        listings = [_listing_in(account, now, source) for account in accounts]
-        root: str | None = min((listing.root for listing in (*listings, now)), key=len)
-        if not all(listing.root.startswith(str(root)) for listing in (*listings, now)):
-            root = None  # The data has moved.
-        numbers: dict[Any, int] = {}  # of all files that the source has had
-
-        def numbered(listing: Listing) -> tuple[Any, Any]:
-            """Each of the listing's files' numbers, and the reverse."""
-            own = [numbers.setdefault(one, len(numbers)) for one in listing.identities(root)]
-            reverse = np.full(len(numbers), -1)
-            reverse[own] = np.arange(len(own))
-            return np.array(own), reverse
-
-        first = _passes_of(accounts[-1]).start
-        rows: dict[int, RowSet] = {}
-        for account, listing in zip(accounts, listings):
-            same_files = (listing.names, listing.sizes) == (now.names, now.sizes)
-            if account["counted"] and not (deal.deck.counts and same_files):
-                raise ValueError(
-                    f"{source} was dealt by counts of what its filters or splits keep, so its "
-                    "files and those steps cannot change before this epoch ends"
-                )
-            own, reverse = numbered(listing)
-            counts = deal.deck.counts if account["counted"] else None
-            for number in range(first, _passes_of(account).stop):
-                before = rows[number].renumbered(reverse) if number in rows else None
-                if before is None and number < account["deals"][-1][0]:
-                    before = NO_ROWS
-                try:
-                    left = rows_left(account, listing, counts, before, self.epoch, number)
-                except ValueError as error:
-                    raise ValueError(f"{source} cannot go on, as {error}") from None
-                new = RowSet.of(listing.whole).without(left).renumbered(own)
-                rows[number] = RowSet.of(rows.get(number, NO_ROWS), new)
-        reverse = numbered(now)[1]
-        return _Given(first, {number: own.renumbered(reverse) for number, own in rows.items()})
+    def _given(self, name: str, deck: Deck) -> _Given:
+        accounts, now = self._history.accounts[name], Listing.of(deck)
+        try:
+            by_file = _given_by_file(accounts, deck, self._history.epoch)
+        except ValueError as error:
+            source = f"source {name!r}" if name else "the source"
+            raise ValueError(f"{source} cannot go on, as {error}") from None
+        rows = {number: now.in_source(own) for number, own in by_file.items()}
+        if now.window:
+            cut = (by_file[n].without(now.in_files(own)).ranges() for n, own in rows.items())
+            self.tokens_again[name] = sum(_in_windows(ranges, now) for ranges in cut)
+        return _Given(passes_in(accounts[-1]).start, rows)
 
 
-def _listing_in(account: Account, now: Listing, source: str) -> Listing:
+def _in_windows(tokens: Partitions, listing: Listing) -> int:
+    """How many of some ranges' tokens lie before the end of their file's last window."""
+    ends = np.array(listing.rows)[tokens.files] * listing.window
+    return int((np.minimum(tokens.starts + tokens.sizes, ends) - tokens.starts).clip(0).sum())
+
+
+def _given_by_file(accounts: Sequence[Account], deck: Deck, epoch: int) -> dict[int, RowSet]:
+    """By pass, what has been given of the deck's files. It lays each account's deal out again."""
+    now = Listing.of(deck)
+    listings = [_listing_in(account, now) for account in accounts]
+    root: str | None = min((listing.root for listing in (*listings, now)), key=len)
+    if not all(listing.root.startswith(str(root)) for listing in (*listings, now)):
+        root = None  # The data has moved.
+    numbers: dict[Any, int] = {}  # of all files that the source has had
+
+    def numbered(listing: Listing) -> tuple[Index, Index]:
+        """Each of the listing's files' numbers, and the reverse."""
+        own = [numbers.setdefault(one, len(numbers)) for one in listing.identities(root)]
+        reverse = np.full(len(numbers), -1)
+        reverse[own] = np.arange(len(own))
+        return np.array(own), reverse
+
+    first, given = passes_in(accounts[-1]).start, dict[int, RowSet]()
+    for account, listing in zip(accounts, listings):
+        own, reverse = numbered(listing)
+        for number in range(first, passes_in(account).stop):
+            before = listing.in_source(given.get(number, NO_ROWS).renumbered(reverse))
+            counts = _counts_in(terms_in(account, number).counts, listing, deck)
+            left = rows_left(account, listing, counts, before, epoch, number)
+            new = listing.in_files(RowSet.of(listing.whole).without(left)).renumbered(own)
+            given[number] = RowSet.of(given.get(number, NO_ROWS), new)
+    reverse = numbered(now)[1]
+    return {number: rows.renumbered(reverse) for number, rows in given.items()}
+
+
+def _listing_in(account: Account, now: Listing) -> Listing:
     if account["listing"] == now.digest:
         return now
     if account["files"] is None:
-        raise ValueError(f"the files of {source} have changed, which needs rank 0's state too")
+        raise ValueError("its files have changed, which needs rank 0's state too")
     listing = Listing.from_text(account["files"], account["root"])
-    if listing.names != now.names and "<" in (listing.names[0][0], now.names[0][0]):
+    if listing.names != now.names and not (listing.has_files and now.has_files):
         raise ValueError(
-            f"{source} has other data, and only readers of records and tables can tell its rows "
-            "apart; mix each part under a name of its own, and give new data a new name"
+            "it has other data, and only readers of records, tables, arrays and tokens can tell "
+            "their rows apart; mix each part under a name of its own, and give new data a new name"
+        )
+    if (listing.window is None) != (now.window is None):
+        raise ValueError(
+            "windows of tokens and documents are different rows; mix it under a new name, which "
+            "starts its first pass"
         )
     return listing
+
+
+def _counts_in(saved: Json, listing: Listing, deck: Deck) -> Counts | None:
+    """Those by which an earlier deal was laid out. `deck` is the new pipeline's."""
+    if saved is None:
+        return None
+    now, counts = Listing.of(deck), deck.counts
+    same_files = listing.identities(None) == now.identities(None) and listing.rows == now.rows
+    if same_files and saved == described(counts):
+        return counts
+    if "splits" in saved:
+        if saved != described(counts) or not isinstance(counts, SplitCounts):
+            raise ValueError("its split has changed; keep the split until this epoch ends")
+        if any(split.strata for split in counts.splits):
+            raise ValueError("other files move a stratified split; keep them until this epoch ends")
+        return SplitCounts(listing, counts.splits)
+    if saved["file"] and (
+        found := earlier_counts(deck.source, saved["file"], saved["are_weights"])
+    ):
+        return found
+    if same_files and counts and described(counts).get("are_weights") == saved["are_weights"]:
+        return counts  # The data may have moved. The number of positions is checked later.
+    raise ValueError(
+        f"this epoch was dealt by counts that are no longer stored ({saved['file']}); restore "
+        "them, or keep the source's files and the steps before the batching until the epoch ends"
+    )
 
 
 @dataclass(frozen=True)

@@ -253,20 +253,21 @@ class StoredCounts(Counts):
         key = VERSION, plan_digest((self.plan, self.measure)), steps, self.draws
         return digest(ascii(key).encode())
 
-    def _file(self, part: str) -> SideFile | None:
-        """None for rows in the memory of a single process."""
-        source, store, folder = self.source, None, ""
+    @property
+    def location(self) -> str | None:
+        """Of the counts' file, less its suffix. None for rows in the memory of a single process."""
+        source, folder = self.source, ""
         if isinstance(source, FileSource):
-            store, folder = source.files[0].store, split_location(source.files[0].location)[0]
+            folder = split_location(source.files[0].location)[0]
         elif self.sharers.world_size == 1 and not source.file_sizes():
             return None
-        return SideFile(store, f"{folder}.feedline-{self._key}{part}.counts", ".counts")
+        return f"{folder}.feedline-{self._key}"
+
+    def _file(self, part: str) -> SideFile | None:
+        return _side_file(self.source, self.location + part) if self.location else None
 
     def _load(self, part: str) -> _Tally | None:
-        for content in file.contents() if (file := self._file(part)) else ():
-            with suppress(*_DAMAGE), np.load(io.BytesIO(content)) as stored:
-                return _Tally(stored["numbers"], bool(stored["random"]))
-        return None
+        return _load(file) if (file := self._file(part)) else None
 
     def _save(self, part: str, tally: _Tally) -> None:
         if file := self._file(part):
@@ -276,6 +277,33 @@ class StoredCounts(Counts):
     def _remove(self, part: str) -> None:
         if file := self._file(part):
             file.remove()
+
+
+def _side_file(source: PartitionedSource, location: str) -> SideFile:
+    store = source.files[0].store if isinstance(source, FileSource) else None
+    return SideFile(store, f"{location}.counts", ".counts")
+
+
+def _load(file: SideFile) -> _Tally | None:
+    for content in file.contents():
+        with suppress(*_DAMAGE), np.load(io.BytesIO(content)) as stored:
+            return _Tally(stored["numbers"], bool(stored["random"]))
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class _EarlierCounts(Counts):
+    numbers: Array
+    are_weights: bool
+
+    def between(self, first: int, last: int) -> Index:
+        return self.numbers[first:last].astype(np.int64)
+
+
+def earlier_counts(source: PartitionedSource, location: str, are_weights: bool) -> Counts | None:
+    """Those that an earlier pipeline stored, looked for in the store of this one's source."""
+    tally = _load(_side_file(source, location))
+    return tally and _EarlierCounts(tally.numbers, are_weights)
 
 
 def _placed(

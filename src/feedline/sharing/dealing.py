@@ -19,9 +19,10 @@ import numpy as np
 from feedline.config import KIB
 from feedline.data.block import Block, discard
 from feedline.data.columns import Index
-from feedline.data.cursor import START, Cursor, Point
+from feedline.data.cursor import START, Behind, Cursor, Point, exact
 from feedline.engine.run import Run
 from feedline.plan.node import UNKNOWN, Node, Unary
+from feedline.sharing.holes import without_holes
 from feedline.sources.partitions import END
 
 
@@ -75,6 +76,9 @@ class Deal(Unary):
     dealt_per_pass: tuple[int, ...] = field(default=(), kw_only=True)  # by each `repeat` around it
     # Whether later steps let the streams run ahead of one another, as a filter or a pack does.
     drifts: bool = field(default=False, kw_only=True)
+    # The source's name in states, and whether a `repeat` in the stream makes passes over it.
+    name: str = field(default="", kw_only=True)
+    is_repeated: bool = field(default=False, kw_only=True)
 
     @property
     def positions(self) -> int:
@@ -107,6 +111,11 @@ class Deal(Unary):
 
     def position_at(self, cursor: Cursor) -> int | None:
         return cursor.point.get("position")
+
+    def behind(self, run: Run) -> Behind:
+        """Gives the rows of sources that some of this stream's positions stand for."""
+        source = self.name, run.path[-1] if self.is_repeated else 0
+        return lambda positions: [(source, positions)]
 
     def _dealt(self, run: Run) -> int:
         """The rows of the plan before this pass."""
@@ -144,17 +153,25 @@ class Deal(Unary):
         if hand.before(position) >= hand.before(hand.stop):
             return iter(())
         if hand.step == 1:
-            return discard(self._stretch(run, hand, position, point.get("input")), skip)
-        return discard(self._turns(run, hand, position), skip)
+            blocks = self._stretch(run, hand, position, point.get("input"))
+        else:
+            blocks = self._turns(run, hand, position)
+        return discard(map(without_holes, blocks) if self.count_follows_data else blocks, skip)
 
     def _stretch(
         self, run: Run, hand: Hand, position: int, resume: Cursor | None = None
     ) -> Iterator[Block]:
         """The group's elements from a position on. `resume` is that position's input cursor."""
-        return self._joined(self.pieces(run, hand, position), hand, position, resume)
+        pieces = self.pieces(run, hand, position)
+        return self._joined(pieces, hand, position, resume, self.behind(run))
 
     def _joined(
-        self, pieces: Iterable[Piece], hand: Hand, position: int, resume: Cursor | None
+        self,
+        pieces: Iterable[Piece],
+        hand: Hand,
+        position: int,
+        resume: Cursor | None,
+        behind: Behind,
     ) -> Iterator[Block]:
         last = None  # It comes only once all pieces have proved to be as they were counted.
         for piece in pieces:
@@ -166,7 +183,7 @@ class Deal(Unary):
             if not self.count_follows_data:
                 blocks = self._counted(blocks, piece.stop - position, piece.leaves_some)
             for block in blocks:
-                block, position = self._placed(block, position), position + len(block)
+                block, position = self._placed(block, position, behind), position + len(block)
                 if position < hand.stop:
                     yield block
                 else:
@@ -175,13 +192,14 @@ class Deal(Unary):
         if last:
             yield last
 
-    def _placed(self, block: Block, position: int) -> Block:
+    def _placed(self, block: Block, position: int, behind: Behind) -> Block:
         inner = block.cursor if self.keeps_input_cursor else None
 
         def point_at(row: int) -> Point:
-            return {"position": position + row, **({"input": inner.advanced(row)} if inner else {})}
+            resume = {"input": exact(inner.advanced(row))} if inner else {}
+            return {"position": position + row, **resume}
 
-        return block.traced(point_at)
+        return block.traced(point_at, lambda rows: behind(position + rows))
 
     def _counted(self, blocks: Iterator[Block], count: int, leaves_some: bool) -> Iterator[Block]:
         """Exactly `count` elements. The last come only once it is sure that no more follow."""
@@ -207,20 +225,25 @@ class Deal(Unary):
             blocks = tee.blocks(run, position, partial(self._from_piece, wide, hand))
         else:
             blocks = self._stretch(run, hand, position)
+        behind = self.behind(run)
         for block in blocks:
             first = block.cursor.point["position"]
             given, due = hand.before(max(first, position)), hand.before(first + len(block))
             if given < due:
-                own = hand.start + hand.turn - first + np.arange(given, due) * hand.step
-                yield block.take(own).traced(partial(_point_after, hand, given))
+                own = hand.start + hand.turn + np.arange(given, due) * hand.step
+                yield _in_turn(block.take(own - first), hand, given, behind)
 
     def _from_piece(self, run: Run, hand: Hand, position: int) -> Iterator[Block]:
         """The stretch from one turn before a position, where the group's other streams stand."""
         return self._stretch(run, hand, max(hand.start, position - hand.step))
 
 
-def _point_after(hand: Hand, given: int, more: int) -> Point:
-    return {"position": hand.after(given + more)}
+def _in_turn(block: Block, hand: Hand, given: int, behind: Behind) -> Block:
+    """Traces the elements that follow the first `given` of a hand."""
+    return block.traced(
+        lambda count: {"position": hand.after(given + count)},
+        lambda rows: behind(hand.start + hand.turn + (given + rows) * hand.step),
+    )
 
 
 @dataclass(eq=False)

@@ -26,6 +26,7 @@ from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation, uniform
 from feedline.sharing.counts import Counts, Given
 from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
+from feedline.sharing.holes import with_holes, without_holes
 from feedline.sharing.windows import WindowSource
 from feedline.sources.downloads import REQUESTS
 from feedline.sources.files import ReadFiles
@@ -361,16 +362,24 @@ class RowDeal(Deal):
             seed = derive(order.seed, window.number)
             if shuffles and isinstance(source, WindowSource):
                 return source.read_shuffled(run, window.ranges, window.later, readers, seed)
-            blocks = _read(run, source, window, readers)
+            blocks, ranges = _read(run, source, window, readers), window.ranges
+            if source.count_follows_data:
+                blocks = with_holes(blocks, source.origins_at(run, ranges, 0, ranges.rows))
             if not shuffles:
                 return blocks
             if window.ranges.rows <= self.deck.rows_in_memory:
                 return _shuffled_in_memory(run, blocks, seed)
             return shuffled(run, Feed(blocks), window.ranges.rows, lambda _: seed)
 
-        blocks = rows(readers)
+        def readable(readers: dict[tuple[int, int], _Reader]) -> Iterator[Block]:
+            """Counts give a hole no position. Without counts it has one, and is dropped later."""
+            if self.deck.counts and source.count_follows_data:
+                return run.settle(map(without_holes, rows(readers)))
+            return rows(readers)
+
+        blocks = readable(readers)
         begun = [chain_iterables(list(islice(blocks, 1)), blocks)]
-        given = Given(lambda: begun.pop() if begun else rows({}))
+        given = Given(lambda: begun.pop() if begun else readable({}))
 
         def open_piece(cursor: Cursor) -> Iterator[Block]:
             # Random steps inside `flat_map` go by the window, which two groups may share.

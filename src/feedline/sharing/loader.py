@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from feedline.integrations.device_prefetch import Ahead
 
 _ALL_RANKS = "feedline.loader.ranks"
+_GO_ON = "To go on with the rows that are left, pass strict=False to load_state_dict or the loader"
 
 
 class Loader:
@@ -288,22 +289,24 @@ class LoaderCore:
         saved = states.Saved(given)
         self.global_plan.streams.share_counting(*self.ranks)
         differences = saved.differences(self.dataset_plan, self._settings_beside(saved.settings))
-        if differences and strict and self.strict:
+        strict = strict and self.strict
+        if differences and strict:
             raise ValueError(
-                f"this state is from another pipeline or other data: {differences[0]}. To go on "
-                "with the rows that are left, pass strict=False to load_state_dict or the loader"
+                f"this state is from another pipeline or other data: {differences[0]}. {_GO_ON}"
             )
         plan, cursor, replayed = self.global_plan, START, 0
         if saved.step:
-            plan = self._plan_after(saved, bool(differences))
-            plan.streams.share_counting(*self.ranks)
-            own, cursor = plan.for_rank(*self.ranks, saved.epoch), START.advanced(saved.step)
+            plan, own = self._plans_after(saved, bool(differences))
+            if not differences and (reason := saved.other_weights(own)):
+                if strict:
+                    raise ValueError(f"{reason}. {_GO_ON}")
+                differences = ["a mixture had other weights"]
+                plan, own = self._plans_after(saved, changed=True)
+            cursor = START.advanced(saved.step)
             if not differences:
                 cursor, replayed = saved.cursor(own)
-            elif saved.repeating:
-                differences.append(
-                    f"the last window of {' and of '.join(saved.repeating)} comes again"
-                )
+            else:
+                differences += plan.repeated_tokens()
         if replayed:
             warn(
                 f"{replayed} of this rank's streams are replayed up to step {saved.step}, as the "
@@ -324,14 +327,20 @@ class LoaderCore:
         given = {"remainder": self.remainder, "streams": saved["streams"] > 1 and self.streams}
         return {**saved, **{name: value for name, value in given.items() if value}}
 
+    def _plans_after(self, saved: states.Saved, changed: bool) -> tuple[GlobalPlan, Node]:
+        plan = self._plan_after(saved, changed)
+        plan.streams.share_counting(*self.ranks)
+        return plan, plan.for_rank(*self.ranks, saved.epoch)
+
     def _plan_after(self, saved: states.Saved, changed: bool) -> GlobalPlan:
         """The plan under which the saved epoch goes on."""
         settings, keep = saved.settings, self.resolved_remainder == "keep"
         if history := saved.given() if changed else saved.history:
             plan = GlobalPlan.of(self.dataset_plan, keep, self.streams)
-            if changed and (history.rows is not None or plan.streams.obstacle):
-                saved.check_rows(self.dataset_plan)
-            return plan.after(history)
+            plan.streams.share_counting(*self.ranks)
+            if changed and history.rows is not None:
+                saved.check_rows(self.dataset_plan, plan.streams.number)
+            return plan.after(history, self.global_plan)
         if settings["order"] == self.global_plan.order:
             return self.global_plan
         keep = settings["remainder"] == "keep"
@@ -388,7 +397,11 @@ class AllRanks:
         self._loader = loader
 
     def state_dict(self) -> dict[str, str]:
-        distinct = dict.fromkeys(map(json.dumps, gather(self._loader.state_dict())))
+        state = self._loader.state_dict()
+        # A history may be long, so only rank 0 sends its copy.
+        if states.has_history(state) and 0 in gather(rank := core_of(self._loader).ranks[0]):
+            state = states.without_history(state) if rank else state
+        distinct = dict.fromkeys(map(json.dumps, gather(state)))
         return {_ALL_RANKS: f"[{','.join(distinct)}]"}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *, strict: bool = True) -> list[str]:

@@ -8,19 +8,21 @@ its first few to those that have too few.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from feedline.data.block import Block
+from feedline.data.block import Block, Trail, trail
 from feedline.data.columns import Index, Numbers, offsets_of
-from feedline.data.cursor import Cursor
+from feedline.data.cursor import Behind, Cursor, Inputs
+from feedline.data.origins import ROW_BITS
 from feedline.engine.run import Run
-from feedline.ops.pack import Pack
+from feedline.ops.pack import Members, Pack
 from feedline.plan.node import Node
 from feedline.plan.rewrite import rewrite
-from feedline.sharing.counts import DROPPED, SEQUENCE, UNREADABLE, Draws, StoredCounts
+from feedline.sharing.counts import DROPPED, SEQUENCE, UNREADABLE, Draws
 from feedline.sharing.dealing import Deal, Hand, Piece, deals_in, largest_divisor
 from feedline.sharing.deck import Deck, RowDeal
 from feedline.sources.partitions import PartitionedSource, Partitions, RowRange
@@ -36,27 +38,47 @@ class PackCounts:
     pack: Pack
     streams: int
     draws: Draws
+    _contents: dict[int, tuple[Trail, Members]] = field(default_factory=dict, init=False)
 
     @cached_property
-    def stored(self) -> list[StoredCounts]:
-        found = (deal.deck.counts for deal in deals_in(self.pack) if isinstance(deal, RowDeal))
-        return [counts for counts in found if isinstance(counts, StoredCounts)]
+    def decks(self) -> list[Deck]:
+        return [deal.deck for deal in deals_in(self.pack) if isinstance(deal, RowDeal)]
 
     @cached_property
     def groups(self) -> int:
-        tokens = sum(int(counts.numbers.sum(dtype=np.int64)) for counts in self.stored)
+        tokens = sum(deck.positions for deck in self.decks)
         return largest_divisor(self.streams, tokens / self.pack.length / _LEAST_PACKS)
 
     @cached_property
     def packs(self) -> Index:
+        counts = [self.pack.count(lengths) for _, lengths in self._sequences(range(self.groups))]
+        return np.array(counts, np.int64)
+
+    def behind(self, group: int, packs: Index) -> Inputs:
+        """The rows in some of the packs that a group makes."""
+        if group not in self._contents:
+            ((source, lengths),) = self._sequences([group])
+            self._contents[group] = source, self.pack.members(lengths)
+        source, members = self._contents[group]
+        return source.behind(members.of(packs))
+
+    def _sequences(self, groups: Iterable[int]) -> Iterator[tuple[Trail, Index]]:
         """Runs the plan before the pack on the stored lengths, which reads no file."""
-        plan, packs = _on_lengths(self.pack.input), []
+        plan = _on_lengths(self.pack.input)
         with Run.start(plan, **self.draws._asdict(), streams=self.groups) as run:
-            for group in range(self.groups):
-                blocks = replace(run, stream=group).open(plan)
-                lengths = np.concatenate([np.zeros(0, np.int64), *(b.data.values for b in blocks)])
-                packs.append(self.pack.count(lengths - SEQUENCE))
-        return np.array(packs, np.int64)
+            for group in groups:
+                blocks = list(replace(run, stream=group).open(plan))
+                numbers = np.concatenate([np.zeros(0, np.int64), *(b.data.values for b in blocks)])
+                yield trail(blocks), numbers - SEQUENCE
+
+
+class _Span(NamedTuple):
+    """Positions [start, stop) hold the packs that a group makes, from the `first` on."""
+
+    start: int
+    stop: int
+    group: int
+    first: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,26 +102,45 @@ class PackDeal(Deal):
     def groups(self, streams: int) -> int:
         return self.counts.groups
 
+    def of(self, pack: Node) -> PackDeal:
+        """The deal of another pack, which is counted anew."""
+        assert isinstance(pack, Pack)
+        return replace(self, input=pack, counts=replace(self.counts, pack=pack))
+
     def miscounted(self) -> Exception:
-        errors = [counts.stale() for counts in self.counts.stored]  # Any of them may be stale.
-        return errors[0]
+        errors = [deck.counts and deck.counts.stale() for deck in self.counts.decks]
+        return errors[0] or super().miscounted()  # Any of them may be stale.
 
     def pieces(self, run: Run, hand: Hand, position: int) -> Iterator[Piece]:
+        own = run.stream // hand.step
+        for start, stop, group, first in self._spans(run, hand):
+            if stop > position:
+                yield Piece(
+                    start, stop, self._opener(run, group, group == own), first, group != own
+                )
+
+    def behind(self, run: Run) -> Behind:
+        spans, counts = list(self._spans(run, self.hand(run))), self.counts
+
+        def rows(positions: Index) -> Inputs:
+            for start, stop, group, first in spans:
+                if len(inside := positions[(start <= positions) & (positions < stop)]):
+                    yield from counts.behind(group, inside - start + first)
+
+        return rows
+
+    def _spans(self, run: Run, hand: Hand) -> Iterator[_Span]:
         made, group = self.counts.packs, run.stream // hand.step
         due = self.quotas(run, self.positions).reshape(len(made), -1).sum(1)
         # The spare packs of all groups, and the places that lack one, are matched in order.
         spare, lacking = offsets_of((made - due).clip(0)), offsets_of((due - made).clip(0))
         own = int(min(made[group], due[group]))
-        start, pieces = hand.start + own, []
-        pieces.append(
-            Piece(hand.start, start, self._opener(run, group, True), int(made[group]) - own)
-        )
+        yield _Span(hand.start, start := hand.start + own, group, int(made[group]) - own)
         lent = spare.clip(lacking[group], lacking[group + 1])
         for lender in np.flatnonzero(np.diff(lent)).tolist():
-            count, skip = int(lent[lender + 1] - lent[lender]), int(lent[lender] - spare[lender])
-            pieces.append(Piece(start, start + count, self._opener(run, lender, False), skip, True))
+            count = int(lent[lender + 1] - lent[lender])
+            yield _Span(start, start + count, lender, int(lent[lender] - spare[lender]))
             start += count
-        return (piece for piece in pieces if piece.stop > position)
 
     def _opener(self, run: Run, group: int, own: bool) -> Callable[[Cursor], Iterator[Block]]:
         size = run.streams // self.counts.groups
@@ -138,18 +179,24 @@ class _Numbers(PartitionedSource):
 
     def read_ranges(self, run: Run, ranges: Iterable[RowRange]) -> Iterator[Block]:
         for file, start, stop in ranges:
-            yield self._block(np.full(stop - start, file), np.arange(start, stop))
+            yield self._block(Partitions(*np.array([[file], [start], [stop - start]])))
 
     def read_positions(
         self, run: Run, partitions: Partitions, first: int, last: int
     ) -> Iterator[Block]:
-        yield self._block(*partitions.places(first, last))
+        yield self._block(partitions.between(first, last))
 
-    def _block(self, files: Index, rows: Index) -> Block:
-        assert isinstance(self.deck.counts, StoredCounts)
-        numbers = self.deck.counts.numbers[self.deck.file_starts[files] + rows].astype(np.int64)
+    def origins_at(self, run: Run | None, partitions: Partitions, first: int, last: int) -> Index:
+        files, rows = partitions.places(first, last)
+        return (files << ROW_BITS) + rows
+
+    def _block(self, ranges: Partitions) -> Block:
+        numbers, origins = (
+            self.deck.counts_of(ranges),
+            self.origins_at(None, ranges, 0, ranges.rows),
+        )
         read = np.flatnonzero(numbers != UNREADABLE)
-        return Block(Numbers(numbers[read]), Numbers(rows[read]))
+        return Block(Numbers(numbers[read]), Numbers(origins[read]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,4 +209,4 @@ class _Sequences(Node):
 
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         for block in run.open(self.deal):
-            yield block.take(np.flatnonzero(block.data.values != DROPPED))
+            yield block.filtered(np.flatnonzero(block.data.values != DROPPED))

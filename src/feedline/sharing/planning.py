@@ -10,23 +10,25 @@ import numpy as np
 
 from feedline.config import MIB
 from feedline.data.columns import Array, Numbers
-from feedline.data.cursor import START, Cursor, Json
+from feedline.data.cursor import START, Cursor, Json, from_json
 from feedline.data.lists import flatten
 from feedline.data.origins import Lineage
 from feedline.engine.count import count, count_is_fixed
 from feedline.engine.run import Run
 from feedline.ops.batch import Batch
-from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength
+from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, ByLength
 from feedline.ops.collate import group
+from feedline.ops.positions import Repeat
 from feedline.plan.node import INFINITE, UNKNOWN, Node
 from feedline.plan.rewrite import chain, optimize, peel
 from feedline.sharing.batches import SlicedBatches, on_own_rows, on_stored_lengths
-from feedline.sharing.changes import History
+from feedline.sharing.changes import AfterSteps, History, Resumption
+from feedline.sharing.passes import Passes
 from feedline.sharing.slots import RankBatches, RankRows
 from feedline.sharing.streams import Streams
 from feedline.sharing.upgrade import FirstStreams
 from feedline.sharing.windows import WindowSource
-from feedline.sources.partitions import PartitionedSource
+from feedline.sources.partitions import END, PartitionedSource
 from feedline.state.ranks import shares_in
 
 ORDER = 2  # Version 1 of the loader's state was saved under order 1.
@@ -47,6 +49,7 @@ class GlobalPlan:
     remainder: str  # the loader's setting, which the batching can overrule
     order: int
     history: History | None = None
+    unchanged: GlobalPlan | None = None  # the same settings with no history, for later passes
 
     @classmethod
     def of(
@@ -85,20 +88,40 @@ class GlobalPlan:
         whole = kind(chain(last, later), 1, streams, obstacle)
         return cls(whole, [], None, per_batch, last.batch_size, keep_remainder, remainder, order)
 
-    def after(self, history: History) -> GlobalPlan:
+    def after(self, history: History, unchanged: GlobalPlan) -> GlobalPlan:
         """This plan, which must be new, for the rest of an epoch that other settings began."""
-        if not self.gives_every_batch:
-            raise ValueError(
-                "batches that vary in size, or are filtered or repeated, cannot go on from "
-                "another pipeline's state"
-            )
-        self.streams.resumed = history.resumed
-        return replace(self, history=history)
+        reason = self.obstacle_to_change
+        if history.rows is None:
+            reason = reason or (self.streams.obstacle if self.batch else None)
+            self.streams.resumed = Resumption(history)
+        if history.path and not any(step.repeats for step in self.per_batch):
+            reason = "that one repeated its batches, and this one does not"
+        if reason:
+            raise ValueError(f"this pipeline cannot go on from another's state, as {reason}")
+        return replace(self, history=history, unchanged=unchanged)
 
     @property
-    def gives_every_batch(self) -> bool:
-        """Whether step k is the k-th batch of a fixed size."""
-        return bool(self.batch) and all(s.one_to_one or s.stops_early for s in self.per_batch)
+    def obstacle_to_change(self) -> str | None:
+        """Why the number of steps taken does not tell which batches those were."""
+        if self.order != ORDER:
+            return "an earlier release began it"
+        if not (self.batch or isinstance(self.streams.rows, ByLength)):
+            return f"{self.streams.rows.kind} follows the batching"
+        steps = [step for step in self.per_batch if not step.one_to_one]
+        for step in steps[1:] if steps and steps[0].repeats else steps:
+            if not step.stops_early:
+                return f"{step.kind} follows the batching"
+        return None
+
+    def repeated_tokens(self) -> list[str]:
+        """What to tell the user if windows of another length bring some tokens again."""
+        again = getattr(self.streams.resumed, "tokens_again", {})
+        return [
+            f"{count:,} tokens of {repr(name) if name else 'the source'} come again in this pass, "
+            "as they lie in windows of the new length that were given only in part"
+            for name, count in again.items()
+            if count
+        ]
 
     @property
     def first_step(self) -> int:
@@ -120,7 +143,8 @@ class GlobalPlan:
         if self.batch is None:
             return False
         rows = self.streams.plan(epoch)
-        last = 0 if rows.endless else count(rows, epoch) % self.batch.size
+        taken = (self.history and self.history.rows) or 0
+        last = 0 if rows.endless else (count(rows, epoch) - taken) % self.batch.size
         return not last % math.lcm(world_size, self.streams.number)
 
     def check_world(self, world_size: int) -> None:
@@ -131,6 +155,21 @@ class GlobalPlan:
             )
 
     def for_rank(self, rank: int, world_size: int, epoch: int) -> Node:
+        batches = self._batches(rank, world_size, epoch)
+        if not (self.history and self.unchanged):
+            return chain(batches, self.per_batch)
+        steps = self.per_batch
+        for place, repeat in enumerate(steps):
+            if isinstance(repeat, Repeat):  # The history is of one pass, and later ones are whole.
+                (number,), before = self.history.path or [0], steps[:place]
+                whole = chain(self.unchanged._batches(rank, world_size, epoch), before)
+                later = replace(repeat, input=whole, first=min(number + 1, repeat.count or END))
+                batches = Passes((chain(batches, before), later), number, goes_on=True)
+                steps = steps[place + 1 :]
+                break
+        return chain(AfterSteps(batches, self.history.step), steps)
+
+    def _batches(self, rank: int, world_size: int, epoch: int) -> Node:
         self.check_world(world_size)
         rows, fetching = self.streams.plan(epoch), list[Node]()
         if self.batch is None:
@@ -138,15 +177,15 @@ class GlobalPlan:
             allows_empty = self.keep_remainder or self.order != ORDER
             sliced = SlicedBatches(rows, rank, world_size, least, allows_empty)
             lengths = self.order == ORDER and self.streams.stored_lengths(epoch, world_size > 1)
-            return chain(on_own_rows(sliced, lengths) if lengths else sliced, self.per_batch)
+            return on_own_rows(sliced, lengths) if lengths else sliced
         size = self.batch.size
         if world_size > 1 and self.streams.number == 1:
             rows, fetching = _by_number(rows, size - size // world_size)
-        own = RankRows(
-            rows, size, self.streams.number, rank, world_size, self.keep_remainder, self.first_step
-        )
+        own = RankRows(rows, size, self.streams.number, rank, world_size, self.keep_remainder)
+        if self.history and self.history.rows:
+            own = replace(own, taken=self.history.rows, starts=from_json(self.history.cursors))
         rows = chain(own, [*fetching, *self.per_row]).for_batches_of(size // world_size)
-        return chain(RankBatches(rows, self.batch), self.per_batch)
+        return RankBatches(rows, self.batch)
 
     def repeated_work(self, world_size: int, slight: bool = False) -> str | None:
         """What to tell the user if ranks repeat much work or, with `slight`, any."""
@@ -179,18 +218,21 @@ class GlobalPlan:
             return INFINITE
         rows, plan = self.streams.plan(epoch), whole.for_rank(0, 1, epoch)
         shared = self.streams.sharers.world_size > 1
+        if self.history and any(step.repeats for step in whole.per_batch):
+            return count(plan, epoch)
         if self.order == ORDER and (lengths := self.streams.stored_lengths(epoch, shared)):
             rows = on_stored_lengths(rows, lengths)
-            plan = chain(rows, whole.per_batch)
+            plan = chain(
+                AfterSteps(rows, self.first_step) if self.history else rows, whole.per_batch
+            )
         if self.batch is None or (
             any(s.repeats for s in whole.per_batch) and plan.cardinality() == UNKNOWN
         ):
             return count(plan, epoch)
         size, steps = self.batch.size, INFINITE
         if not rows.endless:
-            steps = (
-                self.first_step + (count(rows, epoch) + (size - 1) * self.keep_remainder) // size
-            )
+            left = count(rows, epoch) - ((self.history and self.history.rows) or 0)
+            steps = self.first_step + (max(left, 0) + (size - 1) * self.keep_remainder) // size
         for step in whole.per_batch:
             steps = step.output_count([steps])
         assert steps != UNKNOWN

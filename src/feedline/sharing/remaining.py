@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.data.block import Block
-from feedline.data.columns import Index, expand_ranges, offsets_of
+from feedline.data.columns import Array, Index, expand_ranges, offsets_of
 from feedline.data.origins import ROW_BITS, ROW_MASK
 from feedline.engine.run import Run
 from feedline.sharing.counts import Counts
-from feedline.sources.partitions import Mapper, PartitionedSource, Partitions, RowRange
+from feedline.sources.partitions import END, Mapper, PartitionedSource, Partitions, RowRange
 
 
 class RowSet(NamedTuple):
@@ -47,6 +49,27 @@ class RowSet(NamedTuple):
         old = self.ranges()
         kept = np.flatnonzero(files[old.files] >= 0)
         return RowSet.of(Partitions(files[old.files[kept]], old.starts[kept], old.sizes[kept]))
+
+    def holds(self, rows: Index) -> Array:
+        return self.starts.searchsorted(rows, "right") > self.stops.searchsorted(rows, "right")
+
+    def first_from(self, row: int) -> int:
+        """The set's first row at or after this one, or else `END`."""
+        place = self.stops.searchsorted(row, "right")
+        return max(row, self.starts.item(place)) if place < len(self.starts) else END
+
+    def to_text(self) -> str:
+        """Rows that are scattered over a stretch take little more than a bit each."""
+        steps = np.diff(np.stack(self, 1).ravel(), prepend=0).astype("<i8")
+        packer = zlib.compressobj(strategy=zlib.Z_RLE)
+        planes = steps.view(np.uint8).reshape(-1, 8).T.tobytes()
+        return base64.b64encode(packer.compress(planes) + packer.flush()).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> RowSet:
+        planes = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).reshape(8, -1)
+        bounds = np.frombuffer(planes.T.tobytes(), "<i8").cumsum()
+        return cls(bounds[::2], bounds[1::2])
 
     def ranges(self) -> Partitions:
         return Partitions(self.starts >> ROW_BITS, self.starts & ROW_MASK, self.stops - self.starts)
@@ -134,6 +157,10 @@ class Remaining(PartitionedSource):
         wanted = Partitions(files, starts, stops - starts)
         return self.read_positions(run, wanted, 0, wanted.rows)
 
+    def origins_at(self, run: Run, partitions: Partitions, first: int, last: int) -> Index:
+        ranges = self.in_source(partitions.between(first, last))
+        return self.source.origins_at(run, ranges, 0, ranges.rows)
+
     def row_numbers(self, file: int, block: Block) -> Index:
         rows = super().row_numbers(file, block) + (file << ROW_BITS)
         return self.left_before(rows) - self._file_starts.item(file)
@@ -143,6 +170,10 @@ class Remaining(PartitionedSource):
 class RemainingCounts(Counts):
     whole: Counts
     source: Remaining
+
+    @property
+    def are_weights(self) -> bool:  # type: ignore[override]
+        return self.whole.are_weights
 
     @cached_property
     def _file_starts(self) -> Index:

@@ -1,13 +1,13 @@
 """A rank's batches: the rows in its slots of each global batch, from the streams that fill them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.data.block import Block, discard, join, trail
+from feedline.data.block import Block, Trail, discard, join, trail
 from feedline.data.columns import Numbers
 from feedline.data.cursor import START, Cursor, Point
 from feedline.data.feed import Feed
@@ -34,14 +34,15 @@ class _Steps(NamedTuple):
     parts: list[list[Block]]
     count: int  # type: ignore[assignment]
     step: int
-    trails: dict[int, Callable[[int], Cursor]]  # by stream: its cursor after some of those rows
+    trails: dict[int, Trail]  # by stream: its cursor after some of those rows
 
 
 @dataclass(frozen=True, eq=False)
 class RankRows(Unary):
     """Only `RankBatches` opens it, with its own restart point and a `Progress` to fill in.
 
-    A block's cursor has its first "step", and the "trails" of its streams.
+    A block's cursor has its first "step", the "trails" of its streams, and "is_last" if that step
+    is the short one at the end.
     """
 
     kind = "rank_rows"
@@ -51,7 +52,9 @@ class RankRows(Unary):
     rank: int
     world_size: int
     keep_remainder: bool
-    first_step: int = 0  # Earlier ones were taken under other settings.
+    # The rows that batches of another size have taken, and some streams' cursors after those.
+    taken: int = 0
+    starts: Mapping[str, Cursor] = field(default_factory=dict)
 
     @property
     def slots(self) -> range:
@@ -76,7 +79,7 @@ class RankRows(Unary):
         size = self.batch_size_in_all
         if rows < 0:
             return rows
-        return self.first_step + (rows + (size - 1) * self.keep_remainder) // size
+        return (max(rows - self.taken, 0) + (size - 1) * self.keep_remainder) // size
 
     def output_count(self, counts: Sequence[int]) -> int:
         """That of all ranks together."""
@@ -86,12 +89,15 @@ class RankRows(Unary):
         own = self.own_streams
         run = replace(run.beside(len(own)), stream=stream, streams=self.streams, local_streams=own)
         saved, arithmetic = known.get(str(stream)), self.seeks_by_arithmetic
+        if not saved and str(stream) in self.starts:
+            saved = {"step": 0, "cursor": self.starts[str(stream)]}
         if saved and (saved["step"] == step or (saved["step"] < step and not arithmetic)):
             cursor = saved["cursor"].advanced((step - saved["step"]) * self.share)
         elif self.streams == 1 or arithmetic:
-            cursor = START.advanced((step - self.first_step) * self.batch_size_in_all)
+            cursor = START.advanced(self.taken + step * self.batch_size_in_all)
         else:
-            return Feed(discard(run.open(self.input), (step - self.first_step) * self.share))
+            passed = self.taken // self.streams + step * self.share
+            return Feed(discard(run.open(self.input), passed))
         return Feed(run.open(self.input, cursor))
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
@@ -99,8 +105,6 @@ class RankRows(Unary):
 
     def _steps(self, run: Run, point: Point) -> Iterator[_Steps]:
         step, progress, share = point["step"], point["progress"], self.share
-        if step < self.first_step:
-            raise ValueError(f"steps before {self.first_step} were taken under other settings")
         feeds = [self._open_stream(run, s, step, point["streams"]) for s in self.own_streams]
         # With several streams, the total tells a rank whether the others have a full last batch.
         total = self.input.cardinality() if self.streams > 1 else -1
@@ -112,7 +116,7 @@ class RankRows(Unary):
             fitting = 2 * run.options.rows_per_block(row_bytes) // (len(feeds) * share)
             count = max(1, min(at_hand, fitting) if len(feeds) > 1 else at_hand)
             if total >= 0:
-                count = max(1, min(count, self.first_step + total // self.batch_size_in_all - step))
+                count = max(1, min(count, (total - self.taken) // self.batch_size_in_all - step))
             first, parts = step, [_rows(feed, count * share) for feed in feeds]
             trails = {stream: trail(part) for stream, part in zip(self.own_streams, parts) if part}
             lengths = [sum(map(len, part)) for part in parts]
@@ -132,7 +136,8 @@ class RankRows(Unary):
         slots, share = self.slots, self.share
         first = slots.start - self.own_streams.start * share  # among the slots of its streams
         if not steps.count:
-            return self._own_remainder(steps.parts).at(step=steps.step, trails=steps.trails)
+            rest = self._own_remainder(steps.parts)
+            return rest.at(step=steps.step, trails=steps.trails, is_last=True)
         rows, width = take_turns(steps.parts, share, steps.count), len(steps.parts) * share
         if len(slots) < width:
             own = np.arange(steps.count)[:, None] * width + first + np.arange(len(slots))
@@ -178,6 +183,7 @@ class RankBatches(Unary):
 
     The restart point is a "step", and under "streams" a "step" and "cursor" for some of them. The
     step alone decides the position. A stream's cursor only saves replaying it up to there.
+    After a short last batch, the point also says that all streams are "spent".
 
     The steps between `RankRows` and this run on this rank's rows alone. If they drop rows that
     failed, that step's batch is shorter, and the other rows' cursors tell which step they are in.
@@ -251,7 +257,8 @@ class RankBatches(Unary):
         trails = latest["trails"] if latest else {}
         rows = (step - latest["step"]) * self.rows.share if latest else 0
         streams = {str(n): {"step": step, "cursor": after(rows)} for n, after in trails.items()}
-        return {"step": step, "streams": streams}
+        spent = {"spent": True} if rows and latest and latest.get("is_last") else {}
+        return {"step": step, "streams": streams, **spent}
 
     def take_streams(self, cursor: Cursor) -> dict[int, tuple[int, Cursor]]:
         """Takes the streams' steps and cursors out of a cursor that nobody else holds."""

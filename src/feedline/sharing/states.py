@@ -10,23 +10,32 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.data.cursor import START, Cursor, Json, exact, from_json, to_json
 from feedline.engine.run import Run
-from feedline.ops.blend import Blend
+from feedline.ops.blend import Blend, other_weights
+from feedline.ops.positions import Repeat
 from feedline.plan.digest import digest
 from feedline.plan.node import Node
-from feedline.sharing.changes import History, obstacle_to_change, repeating_steps, summed
+from feedline.sharing.batches import SlicedBatches
+from feedline.sharing.changes import History, obstacle_to_change, summed
 from feedline.sharing.dealing import deals_in
-from feedline.sharing.ledger import account_of, deals_by_name, spot_in, visits
+from feedline.sharing.due import UntracedError, due_in, note_held
+from feedline.sharing.ledger import account_of, deals_by_name, due_in_packs, spot_in, visits
+from feedline.sharing.passes import Passes
 from feedline.sharing.place import Place
-from feedline.sharing.planning import ORDER, GlobalPlan
+from feedline.sharing.planning import GlobalPlan
+from feedline.sharing.remaining import RowSet
 from feedline.sharing.slots import RankBatches
 from feedline.state.format import Pipeline, check_pipeline, check_seal, describe, difference, seal
 
 FORMAT, VERSION = "feedline.loader", 2
 _LONGEST_DESCRIPTION = 12_000  # characters
+_UNKNOWN_PLACE = (
+    "this state was saved after a seek or from a copy of the loader, and does not say where its "
+    "streams stand; load it with the same settings, take a batch, and save again"
+)
 _OWN_KEYS = "place", "streams"  # which the checksum of the whole leaves out
 State = Mapping[str, Any]
 
@@ -74,47 +83,86 @@ def save(
     """`ended` says that a pass has ended at this place."""
     pipeline, at = [*description(dataset), {"kind": "loader", **whole.settings}], place[:2]
     state = seal(FORMAT, VERSION, pipeline=pipeline, epoch=place.epoch, step=place.step)
-    cursor, streams = exact(place.cursor), dict.fromkeys(map(str, whole.own_streams(*ranks)), "")
+    cursor = exact(place.cursor, note_held)
+    streams = dict.fromkeys(map(str, whole.own_streams(*ranks)), "")
     content = {"at": at, "ended": ended, "history": whole.history and whole.history.to_json()}
     # The start of an epoch needs no plan, and so no counting.
-    if place.step and (found := _batches(whole.for_rank(*ranks, place.epoch), cursor)):
-        batches, own = found
-        rows, step = batches.rows.input, place.step
-        content |= _given(whole, batches, step, with_listings=not ranks[0])
-        for stream, (saved_at, inner) in batches.take_streams(own).items():
-            spots = _spots(rows, inner) if "accounts" in content and saved_at == step else {}
-            streams[str(stream)] = _sealed(at=at, step=saved_at, cursor=to_json(inner), **spots)
+    if place.step and (found := _batching(whole.for_rank(*ranks, place.epoch), cursor)):
+        content |= _given(whole, found, place.step, with_listings=not ranks[0])
+        if isinstance(batches := found.node, RankBatches):
+            for stream, (step, inner) in batches.take_streams(found.cursor).items():
+                own = {"at": at, "step": step, "cursor": to_json(inner)}
+                if "accounts" in content and found.is_exact:
+                    own |= _spots(found.rows, inner, stream, whole.streams.number)
+                streams[str(stream)] = _sealed(**own)
     return state | {"place": _sealed(cursor=to_json(cursor), **content), "streams": streams}
 
 
-def _batches(node: Node, cursor: Cursor | None) -> tuple[RankBatches, Cursor] | None:
-    """The plan's `RankBatches` and its cursor, if it has one."""
-    while cursor and len(node.inputs) == 1 and not isinstance(node, RankBatches):
-        node, cursor = node.inputs[0], node.input_cursors(cursor)[0]
-    return (node, cursor) if cursor and isinstance(node, RankBatches) else None
+def has_history(state: State) -> bool:
+    return bool(_unsealed(state["place"], state)["history"])
 
 
-def _given(whole: GlobalPlan, batches: RankBatches, step: int, with_listings: bool) -> Json:
+def without_history(state: dict[str, Any]) -> dict[str, Any]:
+    """For a list that also has another rank's state, since all ranks' histories are the same."""
+    content = _unsealed(state["place"], state)
+    own = {k: v for k, v in content.items() if k not in ("format", "version", "checksum")}
+    return state | {"place": _sealed(**own | {"history": None, "lacks_history": True})}
+
+
+class _Batching(NamedTuple):
+    """The node of a rank's plan that cuts its batches, and where a cursor stands in it."""
+
+    node: RankBatches | SlicedBatches
+    cursor: Cursor
+    path: list[int]  # the pass of a `repeat` after it
+    is_exact: bool  # whether the cursor has nothing left to discard
+
+    @property
+    def rows(self) -> Node:
+        """The plan of a stream."""
+        return self.node.rows.input if isinstance(self.node, RankBatches) else self.node.input
+
+
+def _batching(node: Node, cursor: Cursor) -> _Batching | None:
+    path, is_exact = [], not cursor.skip
+    while not isinstance(node, RankBatches | SlicedBatches):
+        live = [(n, own) for n, own in enumerate(node.input_cursors(cursor)) if own]
+        if not live:
+            return None
+        if isinstance(node, Passes | Repeat):
+            path = [node.passes_at(cursor) if isinstance(node, Repeat) else node.first]
+        node, cursor = node.inputs[live[0][0]], live[0][1]
+        is_exact = is_exact and not cursor.skip
+    return _Batching(node, cursor, path, is_exact)
+
+
+def _given(whole: GlobalPlan, found: _Batching, step: int, with_listings: bool) -> Json:
     """What the state says of the sources, beside each stream's own places."""
-    rows, slots = batches.rows.input, batches.rows
-    taken = (step - slots.first_step) * slots.batch_size_in_all
-    content: dict[str, Json] = {"positions": _positions(rows)}
-    if whole.order != ORDER or not whole.gives_every_batch:
-        return content
-    if whole.streams.obstacle:
-        return content | {"rows": taken}
-    if reason := obstacle_to_change(rows):
-        return content | {"obstacle": reason}
+    rows, batches = found.rows, found.node
+    content: dict[str, Json] = {"path": found.path}
+    if isinstance(batches, RankBatches):
+        content["positions"] = _positions(rows)
+    if reason := whole.obstacle_to_change:
+        return content | {"refusal": reason}
+    reason = obstacle_to_change(rows)
+    if isinstance(batches, SlicedBatches):
+        if reason:
+            return content | {"refusal": reason}
+        if found.is_exact:
+            content["only_stream"] = _spots(rows, batches.input_cursors(found.cursor)[0], 0, 1)
+    else:
+        if found.path and not found.is_exact:
+            return content | {"refusal": _UNKNOWN_PLACE}
+        steps = found.cursor.point.get("step", 0) if found.path else step - whole.first_step
+        taken = batches.rows.taken + steps * batches.rows.batch_size_in_all
+        if reason := whole.streams.obstacle or reason:
+            return content | {"rows": taken, "steps": steps, "obstacle": reason}
+        if batches.rows.seeks_by_arithmetic:
+            content["by_count"] = _spots_after(rows, taken)
+        elif found.is_exact and found.cursor.point.get("spent"):
+            content["spent"] = _spots(rows, None, 0, 1)
     named = deals_by_name(visits(rows))
     content["accounts"] = {name: account_of(deals, with_listings) for name, deals in named.items()}
-    content["repeating"] = repeating_steps(rows)
-    if slots.seeks_by_arithmetic:
-        with Run.start(rows) as run:
-            named = deals_by_name(visits(rows, START.advanced(taken), run))
-        content["by_count"] = {
-            name: next(([d.number, d.cursor.skip] for d in deals if d.cursor), spot_in(deals))
-            for name, deals in named.items()
-        }
     return content
 
 
@@ -122,12 +170,28 @@ def _positions(rows: Node) -> list[int]:
     return [deal.positions for deal in deals_in(rows)]
 
 
-def _spots(rows: Node, cursor: Cursor) -> Json:
-    found = list(visits(rows, cursor))
+def _spots_after(rows: Node, taken: int) -> Json:
+    """By source, its pass and the rows that all streams together have taken of that."""
+    with Run.start(rows) as run:
+        named = deals_by_name(visits(rows, START.advanced(taken), run))
+    return {
+        name: next(([d.number, d.cursor.skip] for d in deals if d.cursor), spot_in(deals))
+        for name, deals in named.items()
+    }
+
+
+def _spots(rows: Node, cursor: Cursor | None, stream: int, streams: int) -> Json:
+    """Where one stream stands in each source; nothing if its cursor does not tell."""
+    try:
+        found = list(visits(rows, cursor))
+        due = due_in_packs(found, stream, streams)
+    except UntracedError:
+        return {}
     blends = ((v.name, v.node, v.cursor) for v in found if isinstance(v.node, Blend))
     return {
-        "sources": {name: spot_in(deals) for name, deals in deals_by_name(iter(found)).items()},
+        "sources": {name: spot_in(deals) for name, deals in deals_by_name(found).items()},
         "mixed": {name: blend.totals_at(own) for name, blend, own in blends if own},
+        **({"due": due} if due else {}),
     }
 
 
@@ -152,7 +216,9 @@ class Saved:
         texts = ((n, text, s) for s in states for n, text in s.get("streams", {}).items() if text)
         self._streams = {int(stream): _unsealed(text, state) for stream, text, state in texts}
         self.ended = bool(self._places[0].get("ended"))
-        earlier = self._places[0].get("history")
+        earlier = next((place["history"] for place in self._places if place.get("history")), None)
+        if not earlier and self._places[0].get("lacks_history"):
+            raise ValueError("this is only a part of all_ranks.state_dict(); load the whole")
         self.history = History(**earlier) if earlier else None
 
     def differences(self, dataset: Node, settings: State) -> list[str]:
@@ -173,7 +239,7 @@ class Saved:
                 found += [f"step {n + 1}, {ours[n]['kind']}, is new" for n in range(start, stop)]
         return found
 
-    def check_rows(self, dataset: Node) -> None:
+    def check_rows(self, dataset: Node, streams: int) -> None:
         """Where only a count of rows is known, all but the batch size must be as it was."""
         saved, ours = (
             [{k: v for k, v in step.items() if k != "batch_size"} for step in steps]
@@ -185,17 +251,34 @@ class Saved:
             if len(batchings) > 1:
                 check_pipeline(self._steps, description(dataset))
         except ValueError as error:
+            raise ValueError(f"{error}; {self._only_batch_size}") from None
+        if streams != (before := self.settings["streams"]):
             raise ValueError(
-                f"{error}; a pipeline that is not shuffled, or must see all rows in order, can "
-                "change only its batch size"
-            ) from None
+                f"{self._only_batch_size}, so pass streams={before} and use a multiple of that"
+            )
+
+    @property
+    def _only_batch_size(self) -> str:
+        reason = self._places[0].get("obstacle", "it must see all rows in order")
+        return f"as {reason}, this epoch can change only its batch size"
+
+    def other_weights(self, plan: Node) -> str | None:
+        """A blend's weights are no setting, since a schedule may grow. Only its cursors tell."""
+        cursor = from_json(self._places[0]["cursor"])
+        found = [other_weights(plan, cursor)]
+        if self._streams and (batching := _batching(plan, cursor)):
+            cursors = (from_json(stream["cursor"]) for stream in self._streams.values())
+            found += [other_weights(batching.rows, own) for own in cursors]
+        return next(filter(None, found), None)
 
     def cursor(self, plan: Node) -> tuple[Cursor, int]:
         """The cursor for a rank's plan, and how many of that rank's streams it must replay."""
         cursors = [from_json(place["cursor"]) for place in self._places]
-        if not (found := [pair for cursor in cursors if (pair := _batches(plan, cursor))]):
+        found = [one.cursor for cursor in cursors if (one := _batching(plan, cursor))]
+        batching = _batching(plan, cursors[0])
+        if not (batching and isinstance(batches := batching.node, RankBatches)):
             return cursors[0], 0
-        batches, own = found[0]
+        own = batching.cursor
         rows, saved = batches.rows, self._places[0].get("positions")
         if saved and saved != _positions(rows.input):
             raise ValueError(
@@ -203,49 +286,69 @@ class Saved:
                 f"counts {_positions(rows.input)}, so a function gives other rows than it did"
             )
         known = {n: (one["step"], from_json(one["cursor"])) for n, one in self._streams.items()}
-        for _, cursor in found:  # Version 1 has them inside the cursor.
+        for cursor in found:  # Version 1 has them inside the cursor.
             known |= batches.take_streams(cursor)
         batches.put_streams(own, known)
         replays = rows.streams > 1 and not rows.seeks_by_arithmetic and own.point
         return cursors[0], len(set(rows.own_streams) - set(known)) if replays else 0
 
-    @property
-    def repeating(self) -> list[str]:
-        return self._places[0].get("repeating", [])  # type: ignore[no-any-return]
-
     def given(self) -> History:
         """All that the epoch has given."""
-        place, count = self._places[0], self.settings["streams"]
+        place = self._places[0]
         if self.history and self.step == self.history.step:
             return self.history  # No batch has been taken since the last change.
         if not {"rows", "accounts"} & place.keys():
-            reason = "its batches vary in size, or are filtered or repeated"
-            if self.settings["order"] != ORDER:
-                reason = "an earlier release began it"
-            raise ValueError(
-                f"this epoch's settings cannot change, as {place.get('obstacle', reason)}"
-            )
-        streams = [self._streams.get(stream, {}) for stream in range(count)]
-        if (
-            "accounts" in place
-            and "by_count" not in place
-            and not all("sources" in s for s in streams)
-        ):
-            raise ValueError(
-                "to change settings, every stream's place must be known; load "
-                "loader.all_ranks.state_dict(), or a list of all ranks' states"
-            )
-        accounts = {}
-        for name, account in place.get("accounts", {}).items():
-            files = next(filter(None, (p["accounts"][name]["files"] for p in self._places)), None)
-            by_count = place.get("by_count", {}).get(name)
-            spots = [by_count] * count if by_count else [one["sources"][name] for one in streams]
+            reason = place.get("refusal", "an earlier release began it")
+            raise ValueError(f"this epoch's settings cannot change, as {reason}")
+        if "rows" in place:
+            cursors = {
+                str(n): one["cursor"]
+                for n, one in self._streams.items()
+                if one["step"] == place["steps"]
+            }
+            return History(self.epoch, self.step, place["path"], {}, {}, place["rows"], cursors)
+        streams, accounts = self._all_streams(), {}
+        due: dict[str, dict[int, list[RowSet]]] = {}
+        for stream in streams:
+            for name, number, text in [*stream.get("due", ()), *due_in(stream.get("cursor"))]:
+                due.setdefault(name, {}).setdefault(number, []).append(RowSet.from_text(text))
+        for name, account in place["accounts"].items():
             accounts[name] = [
-                account | {"files": files, "streams": spots, "by_count": bool(by_count)}
+                {
+                    **account,
+                    "files": next(filter(None, self._listings(name)), None),
+                    "path": place["path"],
+                    "streams": [stream["sources"][name] for stream in streams],
+                    "by_count": "by_count" in place,
+                    "due": {str(n): RowSet.of(*s).to_text() for n, s in due.get(name, {}).items()},
+                }
             ]
         mixed = summed(stream.get("mixed", {}) for stream in streams)
-        history = History(self.epoch, self.step, place.get("rows"), accounts, mixed)
+        history = History(self.epoch, self.step, place["path"], accounts, mixed, None, {})
         return self.history.then(history) if self.history else history
+
+    def _listings(self, name: str) -> Iterator[str | None]:
+        return (place["accounts"][name]["files"] for place in self._places)
+
+    def _all_streams(self) -> list[Json]:
+        """Each stream's places in the sources, and what it holds."""
+        place, count = self._places[0], self.settings["streams"]
+        if "by_count" in place:
+            return [{"sources": place["by_count"]}] * count
+        if spent := next((place["spent"] for place in self._places if "spent" in place), None):
+            return [spent] * count
+        if "only_stream" in place:
+            streams = [{**place["only_stream"], "cursor": place["cursor"]}]
+        else:
+            streams = [self._streams.get(stream, {}) for stream in range(count)]
+        if all("sources" in stream for stream in streams):
+            return streams
+        if count == 1 or all(streams):
+            raise ValueError(f"the settings cannot change, as {_UNKNOWN_PLACE}")
+        raise ValueError(
+            "to change settings, every stream's place must be known; load "
+            "loader.all_ranks.state_dict(), or a list of all ranks' states, saved after a batch"
+        )
 
 
 def _common_part(state: Any) -> Any:

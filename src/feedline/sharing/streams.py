@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -13,7 +13,6 @@ from feedline.ops.batch import Unbatch
 from feedline.ops.blend import Blend
 from feedline.ops.bucket import ByLength
 from feedline.ops.cache import Cache
-from feedline.ops.combine import Concatenate
 from feedline.ops.interleave import Interleave
 from feedline.ops.pack import Pack, sequence_lengths
 from feedline.ops.positions import Repeat
@@ -25,7 +24,9 @@ from feedline.sharing.batches import FieldLengths, Lengths, field_lengths, has_w
 from feedline.sharing.counts import Counts, Draws, Measure, Sharers, SplitCounts, StoredCounts
 from feedline.sharing.dealing import Deal, deals_in, largest_divisor
 from feedline.sharing.deck import FAIR_SAMPLE, Deck, RowDeal, sample_size
+from feedline.sharing.due import traced
 from feedline.sharing.packs import PackCounts, PackDeal
+from feedline.sharing.passes import Passes
 from feedline.sharing.windows import with_windows_as_sources
 from feedline.sources.partitions import PartitionedSource
 
@@ -97,9 +98,12 @@ class Streams:
     def _build(self, epoch: int) -> Node:
         rows = self._unprefetched if self.number > 1 else self.rows
         if self.obstacle or (self._follows_data and (rows.endless or self.number == 1)):
-            return self.resumed(with_deals(rows, self.number, self._uncounted))
+            return self._left(with_deals(rows, self.number, self._uncounted))
         with Run.start(rows, epoch=epoch) as run:
-            return in_turn(self.resumed(self._counted(rows, run, None, [])))[0]
+            return in_turn(self._left(self._counted(rows, run, None, [])))[0]
+
+    def _left(self, plan: Node) -> Node:
+        return self.resumed(traced(plan, self.number))
 
     @cached_property
     def _unprefetched(self) -> Node:
@@ -275,18 +279,6 @@ class Streams:
             # Streams that took turns at the same partitions would share no work.
             most = min(most, max(deck.variety for deck in decks) / FAIR_SAMPLE)
         return largest_divisor(batch, min(most, _MOST_STREAMS))
-
-
-@dataclass(frozen=True, eq=False)
-class Passes(Concatenate):
-    """A `repeat` whose passes each have a count, and so a plan, of their own."""
-
-    first: int = 0  # the number of the first pass
-    goes_on: bool = False  # whether the last input is a `repeat` of all later passes
-
-    def input_runs(self, run: Run) -> list[Run]:
-        own = range(self.first, self.first + len(self.datasets) - self.goes_on)
-        return [*map(run.in_pass, own), *([run] if self.goes_on else [])]
 
 
 def _same(plan: Node) -> Node:

@@ -1,0 +1,27 @@
+"""The passes and the names by which a state knows the sources of a stream's plan."""
+
+from dataclasses import dataclass
+
+from feedline.engine.run import Run
+from feedline.ops.combine import Concatenate
+from feedline.plan.node import Nary, Node
+
+
+@dataclass(frozen=True, eq=False)
+class Passes(Concatenate):
+    """A `repeat` whose passes each have a count, and so a plan, of their own."""
+
+    first: int = 0  # the number of the first pass
+    goes_on: bool = False  # whether the last input is a `repeat` of all later passes
+
+    def input_runs(self, run: Run) -> list[Run]:
+        own = range(self.first, self.first + len(self.datasets) - self.goes_on)
+        return [*map(run.in_pass, own), *([run] if self.goes_on else [])]
+
+
+def input_name(node: Node, name: str, place: int) -> str:
+    """A source is named by the names or numbers of the mixtures' inputs that lead to it."""
+    if not isinstance(node, Nary) or isinstance(node, Passes):
+        return name
+    names = getattr(node, "names", None)
+    return f"{name}/{names[place] if names else place}".removeprefix("/")
