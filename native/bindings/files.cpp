@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "../common/mapped.h"
 #include "convert.h"
 
 #ifndef _WIN32
@@ -57,8 +58,26 @@ nb::object read_ranges(const std::vector<Range>& ranges) {
   return sound ? to_numpy(data) : nb::none();
 }
 
+// Keeps the map and the flag alive for as long as they are watched.
+struct WatchedMap {
+  WatchedMap(nb::handle buffer, nb::handle flag, int64_t number)
+      : map(buffer), faulted(flag), watch(map.bytes(), only(faulted), number) {}
+
+  static int64_t* only(const Borrowed<int64_t>& flag) {
+    if (flag.span().size() != 1) throw nb::value_error("the flag is one int64");
+    return const_cast<int64_t*>(flag.span().data());
+  }
+
+  Borrowed<char> map;
+  Borrowed<int64_t> faulted;
+  MapWatch watch;
+};
+
 }  // namespace
 
-void bind_files(nb::module_& module) { module.def("read_ranges", read_ranges); }
+void bind_files(nb::module_& module) {
+  module.def("read_ranges", read_ranges);
+  nb::class_<WatchedMap>(module, "MapWatch").def(nb::init<nb::handle, nb::handle, int64_t>());
+}
 
 }  // namespace feedline

@@ -241,6 +241,9 @@ def read_ranges(
     ranges: Sequence[tuple[bytes, int, int, int, int]], /
 ) -> NDArray[np.uint8] | None: ...
 
+class MapWatch:
+    def __init__(self, map: Any, faulted: NDArray[np.int64], number: int, /) -> None: ...
+
 class ArrowColumns:
     @property
     def rows(self) -> int: ...

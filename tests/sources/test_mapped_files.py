@@ -3,6 +3,9 @@
 import ast
 import resource
 import shutil
+import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -93,3 +96,40 @@ def test_a_file_that_is_rewritten_during_a_pass_is_an_error(tmp_path, name, shor
                 with open(path, "r+b") as file:
                     file.truncate(path.stat().st_size * 7 // 8) if shorter else file.write(b"new")
     assert name in str(error.value)
+
+
+CUT_SHORT = """
+import faulthandler, os, sys, numpy as np, feedline as fl
+from feedline.sources import mapped_files
+check, ones = mapped_files._check_unchanged, np.ones((4000, 64), np.int32)
+faulthandler.enable()
+
+def cut_after_the_check(files):
+    check(files)
+    if step == 2 and cuts:
+        os.truncate(cuts.pop(), 0)
+
+mapped_files._check_unchanged = cut_after_the_check
+for name in "a.npy", "a.bin", "a.idx":
+    np.save("a.npy", ones)
+    fl.from_tensor_slices({"input_ids": ones}).write_tokens("a", overwrite=True)
+    rows = fl.read_npy(name) if name == "a.npy" else fl.read_tokens("a.bin").as_tuple("input_ids")
+    step, cuts = 0, [name]
+    try:
+        with fl.options(threads=1, block_rows=8):
+            for step, batch in enumerate(rows.padded_batch(8)):
+                assert (np.asarray(batch) == 1).all()
+    except fl.DataError as error:
+        print(name in str(error) and "changed" in str(error), flush=True)
+
+foreign = np.memmap("a.npy", "u1", "w+", shape=9000)
+os.truncate("a.npy", 0)
+foreign.sum()
+"""
+
+
+def test_a_file_that_is_cut_short_during_a_copy_is_an_error_and_other_faults_stay(tmp_path):
+    command = [sys.executable, "-c", CUT_SHORT]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["True"] * 3, done.stderr
+    assert done.returncode == -signal.SIGBUS and done.stderr.count("Bus error") == 1

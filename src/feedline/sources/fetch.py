@@ -33,7 +33,7 @@ class Fetchable(RandomAccessSource):
         """The block with rows in place of their numbers. Many threads call this at once."""
         raise NotImplementedError
 
-    def reading(self, numbers: Block) -> AbstractContextManager[None]:
+    def reading(self, run: Run, numbers: Block) -> AbstractContextManager[None]:
         """Surrounds each `fetch`, and raises if these rows' files are no longer as listed."""
         return nullcontext()
 
@@ -80,7 +80,7 @@ class Fetch(ParallelStep):
         return replace(self, source=source)
 
     def convert(self, run: Run, rows: Block) -> Converted:
-        with self.source.reading(rows):
+        with self.source.reading(run, rows):
             return self.source.fetch(run, rows)
 
     def results(self, run: Run, feed: Feed) -> Iterable[Converted]:

@@ -4,20 +4,24 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from operator import methodcaller
+from functools import cached_property, lru_cache, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from feedline import _native
 from feedline.data.block import Block
 from feedline.data.columns import Index, Numbers, offsets_of
 from feedline.data.cursor import Json
 from feedline.engine.run import Run
+from feedline.errors import DataError
 from feedline.plan.node import tuning
 from feedline.plan.seeds import derive, keys_at
 from feedline.sources.fetch import Fetchable
 from feedline.storage.listing import describe_files
+from feedline.storage.mapping import mapped
 from feedline.storage.store import File
 
 _MOST_MAPPED = 4096  # files in a run; Linux allows a process 65,530 maps
@@ -59,15 +63,15 @@ class MappedRows(Fetchable):
         return [self._files[number]]
 
     @contextmanager
-    def reading(self, numbers: Block) -> Iterator[None]:
-        """A map shows what its file holds now. Touching it beyond a new end would kill the process,
-        so the files are checked first. They are checked again for a change during the read."""
+    def reading(self, run: Run, numbers: Block) -> Iterator[None]:
+        """A map shows what its file holds now, so the files are checked before and after a read."""
         touched = np.unique(self._bounds.searchsorted(numbers.data.values, "right") - 1).tolist()
         files = [f for number in touched for f in self.files_of(number) if f.store.is_local]
         _check_unchanged(files)
         try:
             yield
         finally:
+            _maps_of(run).check_faults()
             _check_unchanged(files)
 
     def rows_at(self, run: Run, rows: Index) -> Block:
@@ -97,15 +101,39 @@ def _check_unchanged(files: Sequence[File]) -> None:
 
 
 class _Maps:
-    """What a run has mapped, for all its streams."""
+    """What a run has mapped, for all its streams.
+
+    Touching a page that its file has lost would end the process. These maps are watched: they turn
+    into zeros instead, and `check_faults` then raises.
+    """
 
     def __init__(self) -> None:
-        self.open = lru_cache(_MOST_MAPPED)(methodcaller("open"))
+        self._files: dict[File, int] = {}  # with the numbers that `_faulted` may hold, from 1 on
+        self._faulted = np.zeros(1, np.int64)
+        watched = partial(_watched, self._files, count(1), self._faulted)
+        self.open = lru_cache(_MOST_MAPPED)(lambda file: file.open(watched))
+
+    def check_faults(self) -> None:
+        if faulted := self._faulted.item():
+            (file,) = (file for file, number in self._files.copy().items() if number == faulted)
+            _check_unchanged([file])
+            raise DataError("the system could not read a part of it; check the disk", file.path)
 
     def close(self) -> None:
         self.open.cache_clear()
 
 
+def _watched(files: dict[File, int], numbers: Iterator[int], flag: Index, file: File) -> pa.Buffer:
+    buffer = mapped(file)
+    watch = _native.MapWatch(buffer, flag, files.setdefault(file, next(numbers)))
+    return pa.foreign_buffer(buffer.address, buffer.size, watch) if buffer.size else buffer
+
+
+def _maps_of(run: Run) -> _Maps:
+    return run.shared.single("mapped files", _Maps)
+
+
 def opener(run: Run) -> Callable[[Any], Any]:
-    """A function that gives `file.open()`, and keeps the latest results until the run ends."""
-    return run.shared.single("mapped files", _Maps).open
+    """A function that gives `file.open(mapped)`, and keeps the latest results until the run ends.
+    What they give may be used only within `MappedRows.reading`."""
+    return _maps_of(run).open

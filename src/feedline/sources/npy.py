@@ -22,7 +22,6 @@ from feedline.plan.node import Node, argument
 from feedline.sources.downloads import ROW_GAP, Download
 from feedline.sources.mapped_files import MappedRows, opener
 from feedline.storage.listing import Listing
-from feedline.storage.mapping import mapped
 from feedline.storage.signatures import kind_in
 from feedline.storage.store import File
 
@@ -42,7 +41,7 @@ class NpyFile(NamedTuple):
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
-    def open(self) -> Callable[[Index], Array]:
+    def open(self, mapped: Callable[[File], Any]) -> Callable[[Index], Array]:
         """A function that gives the rows with some numbers."""
         order: Any = "F" if self.fortran_order else "C"
         array = np.ndarray(self.shape, self.dtype, mapped(self.file), self.start, order=order)

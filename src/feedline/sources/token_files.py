@@ -11,7 +11,7 @@ A `.bin` holds ids end to end. An `.idx` holds, in little-endian order:
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,6 @@ from feedline.data.columns import Array, Index, offsets_of
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.sources.downloads import ROW_GAP, Download
-from feedline.storage.mapping import mapped
 from feedline.storage.store import File
 
 _MAGIC, _HEADER = b"MMIDIDX\0\0", struct.Struct("<9sQBQQ")
@@ -53,8 +52,8 @@ class TokenFile:
     def tokens(self) -> int:
         return (self.data.size - self.header_bytes) // self.dtype.itemsize
 
-    def open(self) -> "MappedFile":
-        return MappedFile(self)
+    def open(self, mapped: Callable[[File], Any]) -> "MappedFile":
+        return MappedFile(self, mapped)
 
     @classmethod
     def indexed(cls, data: File, index: File) -> "TokenFile":
@@ -111,7 +110,7 @@ class TokenFile:
 class MappedFile:
     """A token file's arrays, straight from the page cache."""
 
-    def __init__(self, file: TokenFile) -> None:
+    def __init__(self, file: TokenFile, mapped: Callable[[File], Any]) -> None:
         self.tokens = np.frombuffer(mapped(file.data), file.dtype, offset=file.header_bytes)
         if file.index:
             index, count = mapped(file.index), file.sequences
