@@ -2,6 +2,8 @@
 
 import io
 import secrets
+import threading
+from weakref import ref
 
 import fsspec
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 import feedline as fl
 from feedline.engine.executor import Executor
 from feedline.engine.run import Run
+from feedline.formats.parquet import arrow_file
 from feedline.formats.parquet.arrow_file import ArrowFile
 from feedline.storage.listing import find_files
 from feedline.storage.remote import RemoteStore
@@ -82,3 +85,50 @@ def test_parquet_columns_count_while_their_reader_holds_them(put):
         assert run.shared.budget.used == 1500
         del held
         assert run.shared.budget.used == 0
+
+
+def shards_in(put, files, rows):
+    """Each Parquet file is one row group, with rows of 100 kB."""
+    values = np.random.default_rng(0).integers(0, 255, (rows, 100_000), np.uint8)
+    table, stream = pa.table({"jpg": list(map(bytes, values))}), io.BytesIO()
+    pq.write_table(table, stream, use_dictionary=False, write_batch_size=1, data_page_size=1)
+    return fl.read_parquet([put(f"{n}.parquet", stream.getvalue()) for n in range(files)])
+
+
+def test_distribute_gives_its_first_row_before_its_share_has_come(put, monkeypatch):
+    share, download = shards_in(put, 4, 30).distribute(0, 2), RemoteStore.download
+    first_row_came, waited_in_vain = threading.Event(), []
+
+    def slow_at_the_end(store, file, span):
+        if file.path.endswith("1.parquet") and len(span) > MIB:
+            waited_in_vain.append(not first_row_came.wait(10))
+        return download(store, file, span)
+
+    assert len(share) == 60
+    with share.iterator() as rows:
+        monkeypatch.setattr(RemoteStore, "download", slow_at_the_end)
+        next(rows)
+        first_row_came.set()
+        assert sum(1 for _ in rows) == 59
+    assert waited_in_vain == [False]
+
+
+def test_a_loaders_streams_together_hold_fetched_bytes_within_the_limit(put, monkeypatch):
+    spans, peaks, limit = [], [], 32 * MIB
+    download, make = RemoteStore.download, arrow_file._Span.__init__
+
+    def noted(span, *given):
+        make(span, *given)
+        spans.append(ref(span))
+
+    def counting(store, file, wanted):
+        peaks.append(len(wanted) + sum(len(span.data) for weak in spans if (span := weak())))
+        return download(store, file, wanted)
+
+    monkeypatch.setattr(arrow_file._Span, "__init__", noted)
+    with fl.options(memory_limit=limit, threads=2):
+        loader = fl.Loader(shards_in(put, 8, 70).shuffle().batch(8), streams=4)
+        assert len(loader) == 70
+        monkeypatch.setattr(RemoteStore, "download", counting)
+        assert sum(1 for _ in loader) == 70
+    assert MIB < max(peaks) <= limit // 2

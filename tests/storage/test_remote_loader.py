@@ -148,3 +148,19 @@ def test_threads_share_a_copy_where_there_is_no_pread(web, monkeypatch):
     with ThreadPoolExecutor(8) as threads:
         found = list(threads.map(lambda start: file.peek(64, start), starts))
     assert found == [content[start : start + 64] for start in starts]
+
+
+@pytest.mark.parametrize("columns", [1, 12])
+@pytest.mark.parametrize("limit", [1 << 30, 32 << 20], ids=["whole", "in pieces"])
+def test_a_long_row_group_comes_many_ranges_at_a_time(columns, limit, web, tmp_path):
+    values = np.random.default_rng(0).integers(0, 1 << 62, (columns, (2 << 20) // columns))
+    table = pa.table({f"c{n}": column for n, column in enumerate(values)})
+    pq.write_table(table, tmp_path / "a.parquet", len(table), use_dictionary=False)
+    web.publish(tmp_path)
+    rows = fl.read_parquet(f"{web.url}/a.parquet")
+    web.count_anew()
+    web.latency = 0.1
+    with fl.options(memory_limit=limit, threads=2):
+        (batch,) = rows.batch(len(table))
+    assert np.array_equal(list(batch.values()), values)
+    assert web.most_open >= 4 and web.sent <= 1.05 * values.nbytes

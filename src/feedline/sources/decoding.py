@@ -12,6 +12,7 @@ import numpy as np
 from feedline.data.block import Block
 from feedline.data.columns import Column, Index
 from feedline.data.structure import Nest, map_leaves
+from feedline.engine.executor import Executor
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.formats.base import Chunk, Faults, Format
@@ -103,10 +104,14 @@ class Decoder:
         return self.fused.transform(run, block) if self.fused else block
 
     def start(
-        self, run: Run, jobs: Iterator[Job], ahead: int | None = None
+        self,
+        run: Run,
+        jobs: Iterator[Job],
+        ahead: int | None = None,
+        executor: Executor | None = None,
     ) -> tuple[Any, Iterator[Block]]:
         """Begins the jobs in the background. Gives their `OrderedMap`, and the blocks."""
-        results = run.map(lambda job: job(), jobs, ahead, background=True)
+        results = run.map(lambda job: job(), jobs, ahead, executor=executor, background=True)
 
         def blocks(decoded: Decoded) -> Iterator[Block]:
             run.shared.skipped.add(decoded.skipped)

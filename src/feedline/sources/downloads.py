@@ -18,8 +18,8 @@ Item = TypeVar("Item")
 
 REQUESTS = 64  # that a run has under way at once
 ROW_GAP = 16 * KIB  # between two single rows, which is cheaper to fetch than another request
-_LONGEST_REQUEST = 2 * MIB  # that joining makes
-_MOST_AHEAD = 192 * MIB  # more than a loader's window
+_SHORTEST_REQUEST, _LONGEST_REQUEST = 32 * KIB, 2 * MIB  # the bounds on cutting a long range
+_FIRST_AHEAD, _MOST_AHEAD = 32 * MIB, 192 * MIB  # The most is more than a loader's window.
 
 
 def request(run: Run, work: Callable[..., Item], *arguments: Any) -> Task[Item]:
@@ -47,15 +47,21 @@ class Download:
         self._data = np.empty(offsets[-1], np.uint8)
         order = np.lexsort((starts, numbers))
         order = order[stops[order] > starts[order]]
-        longest = min(_LONGEST_REQUEST, run.shared.budget.limit // (2 * REQUESTS))
+        # An answer is held twice on its way here. All under way may take a quarter of the budget.
+        longest = run.shared.budget.limit // (8 * REQUESTS)
+        longest = min(max(longest, _SHORTEST_REQUEST), _LONGEST_REQUEST)
         joined: list[_Request] = []
         columns = (column[order].tolist() for column in (numbers, starts, stops, offsets))
-        for number, start, stop, offset in zip(*columns):
-            last = joined[-1] if joined and joined[-1].file is files[number] else None
-            if not last or start - last.stop > gap or stop - last.start > longest:
-                joined.append(last := _Request(files[number], start))
-            last.stop = max(last.stop, stop)
-            last.parts.append((start - last.start, stop - start, offset))
+        for number, first, end, offset in zip(*columns):
+            for start in range(first, end, longest):
+                stop = min(start + longest, end)
+                last = joined[-1] if joined and joined[-1].file is files[number] else None
+                if not (last and last.start <= start <= last.stop + gap) or (
+                    stop - last.start > longest
+                ):
+                    joined.append(last := _Request(files[number], start))
+                last.stop = max(last.stop, stop)
+                last.parts.append((start - last.start, stop - start, offset + start - first))
         self.tasks = [request(run, each.fill, self._data.data) for each in joined]
 
     def result(self) -> Array:
@@ -93,21 +99,22 @@ class Planned(NamedTuple, Generic[Item]):
 
 
 class ReadAhead(Generic[Item]):
-    """The items of a plan, each once its bytes have come. Drawing from the plan starts requests,
-    and it is drawn as far ahead as the run's budget allows."""
+    """The items of a plan, each once its bytes have come. Drawing from the plan starts requests.
+
+    It is drawn as far ahead as the run's budget allows. That distance starts short, since the first
+    item shares the network with all that are requested beside it.
+    """
 
     def __init__(self, run: Run, plan: Iterator[Planned[Item]]) -> None:
         self._plan: Iterator[Planned[Item]] | None = plan
-        self._budget, self._held = run.shared.budget, 0
+        self._budget, self._held, self._ahead = run.shared.budget, 0, _FIRST_AHEAD
         self._waiting: deque[tuple[Planned[Item], Reservation]] = deque()
         self._error: Exception | None = None  # of the plan, which comes in its turn
         self._draw()
-        if self._plan is None:  # The caller waits, so that no thread that decodes has to.
-            _finish([task for planned, _ in self._waiting for task in planned.tasks])
 
     def _draw(self) -> None:
         while self._plan and (
-            not self._waiting or (self._held < _MOST_AHEAD and self._budget.allows(self._held))
+            not self._waiting or (self._held < self._ahead and self._budget.allows(self._held))
         ):
             try:
                 planned = next(self._plan, None)
@@ -127,6 +134,7 @@ class ReadAhead(Generic[Item]):
                 yield from planned.items
                 self._waiting.popleft()
                 self._held -= planned.size
+                self._ahead = min(self._ahead + 2 * planned.size, _MOST_AHEAD)
                 self._draw()
         finally:
             for planned, _ in self._waiting:

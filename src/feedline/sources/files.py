@@ -32,7 +32,7 @@ from feedline.sources.partitions import (
     Ranges,
     RowRange,
 )
-from feedline.sources.ranges import chunks_of, range_jobs
+from feedline.sources.ranges import chunks_of, read_ranges
 from feedline.storage.listing import describe_files
 from feedline.storage.store import File
 
@@ -230,17 +230,16 @@ class ReadFiles(FileSource):
     def read_positions(
         self, run: Run, partitions: Partitions, first: int, last: int
     ) -> Iterator[Block]:
-        jobs = range_jobs(run, self.decoder, self.index, partitions.between(first, last))
-        return self.decoder.start(run, jobs)[1]
+        return read_ranges(run, self.decoder, self.index, partitions.between(first, last))
 
     def share_counting(self, rank: int, world_size: int) -> None:
         self.index.rank, self.index.world_size = rank, world_size
 
     def origins_at(self, run: Run, partitions: Partitions, first: int, last: int) -> Index:
         files, rows = partitions.places(first, last)
-        low, high = int(files.min()), int(files.max())
-        bases = np.array([run.origins.base(f.path, f.key) for f in self.files[low : high + 1]])
-        return rows + bases[files - low]  # type: ignore[no-any-return]
+        used, bases = np.flatnonzero(np.bincount(files)), np.zeros(len(self.files), np.int64)
+        bases[used] = [run.origins.base(self.files[n].path, self.files[n].key) for n in used]
+        return rows + bases[files]
 
     @cached_property
     def _sizes(self) -> list[int]:

@@ -22,7 +22,7 @@ from feedline.formats.base import Chunk, Layout, Position
 from feedline.formats.scanned import Scanned
 from feedline.plan.seeds import derive, mix
 from feedline.sources.decoding import Decoded, Decoder, Job
-from feedline.sources.downloads import Download, Planned, ReadAhead, request
+from feedline.sources.downloads import REQUESTS, Download, Planned, ReadAhead, request
 from feedline.sources.index import RowIndex
 from feedline.sources.partitions import END, Partitions, RowRange
 from feedline.storage.listing import index_location
@@ -32,17 +32,18 @@ from feedline.storage.store import Store
 _LEARNT_AT_ONCE = 512  # extents, as many as a loader's window has
 
 
-def range_jobs(run: Run, decoder: Decoder, index: RowIndex, ranges: Partitions) -> Iterator[Job]:
-    """The jobs that give these rows in this order. Neighbours read the bytes they share once."""
+def read_ranges(run: Run, decoder: Decoder, index: RowIndex, ranges: Partitions) -> Iterator[Block]:
+    """These rows in this order. Neighbours read the bytes that they share once."""
     known = run.shared.single(id(decoder), partial(_KnownFiles, decoder))
 
     def plan() -> Iterator[Planned[Job]]:
         if len(ranges):
             yield from _Extents(run, known, index, ranges).plan()
 
-    if known.is_remote:
-        return iter(ReadAhead(run, plan()))
-    return (job for planned in plan() for job in planned.items)
+    if known.is_remote:  # These threads mostly wait for bytes, which the run's own must not do.
+        threads = run.shared.single("remote-jobs", partial(run.own_threads, REQUESTS, "remote"))
+        return decoder.start(run, iter(ReadAhead(run, plan())), executor=threads)[1]
+    return decoder.start(run, (job for planned in plan() for job in planned.items))[1]
 
 
 class _KnownFiles:

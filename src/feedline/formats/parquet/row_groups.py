@@ -130,10 +130,12 @@ class GroupReader:
         else:
             ranges = extents(self.footer.chunks[np.ix_(self._numbers, leaves)])
             size = sum(map(len, ranges))
-            room = max(8 * MIB, self.options.memory_limit // (8 * self.options.threads))
-        buffer = min(max(room // (len(leaves) or 1), 16 * KIB), 8 * MIB if ranges else 64 * KIB)
+            limit, threads = self.options.memory_limit, self.options.threads
+            room = max(8 * MIB, limit // (8 * threads))
+            room = min(room, max(MIB, limit // (4 * self.options.sharers)))
+        buffer = min(max(room // (len(leaves) or 1), 16 * KIB), 16 * KIB if ranges else 64 * KIB)
         whole = size <= max(room, buffer * len(leaves))
-        source = ArrowFile(self._file, ranges if whole else ())
+        source = ArrowFile(self._file, ranges, None if whole else room)
         reader = source.open(
             metadata=self.footer.metadata,
             read_dictionary=self._dictionaries,
