@@ -138,8 +138,13 @@ def options(
         max_nesting: The deepest JSON value. Default: 64.
         max_image_pixels: The most pixels in an image to decode. Default: 80 million.
         disk_cache: A local folder that keeps the bytes fetched from remote files, for later epochs
-            and runs. A machine's processes can share it. Default: nothing is kept.
-        disk_cache_limit: The most bytes in that folder. Default: half of the disk's free space.
+            and runs. A machine's processes can share it, a killed one leaves it sound, and damaged
+            bytes are fetched again. So is a file that was written again, or a URL with another
+            query. A web server that sends neither `ETag` nor `Last-Modified` is not cached. It
+            needs Linux or macOS. Default: nothing is kept.
+        disk_cache_limit: The most bytes in that folder. When it is full, a file gives way once
+            nobody has read it for an hour, or for a week if the job that needs the room reads from
+            the same remote folder. Default: half of the disk's free space.
         progress: Whether counting, caching, fitting and writing show a bar on standard error. True
             shows it at once, also in a log. Default: on a terminal or in a notebook, after two
             seconds, on rank 0.

@@ -35,7 +35,17 @@ class Loader:
     The ranks' batches of one step, joined in rank order, are the batch that a loader with one rank
     gives. Without a shuffle that is the dataset's own batch. The epoch advances when a pass ends,
     or is abandoned after more than 8 steps; an endless loader then goes on where it was. A shorter
-    look changes nothing, so one rank may take it alone.
+    look changes nothing, so one rank may take it alone. If each of your epochs is cut to 8 steps or
+    fewer, call `set_epoch`. An epoch of no steps is an error.
+
+    After a `break`, `epoch` is that of the next pass, while `step`, `seek`, `origins` and
+    `state_dict` still refer to the abandoned one. To save the next epoch's start instead, call
+    `loader.set_epoch(loader.epoch)` first.
+
+    Each rank pads its own slice, so pass `padded_shapes` if ranks need equal widths. Batches by
+    bucket or token budget are cut as evenly as they can be, and `ignore_errors` after a decoder
+    shortens that rank's batch. The shuffles of all streams together hold about 512 partitions,
+    which is between 16 and 128 MiB as stored.
 
     Args:
         dataset: It ends in batches, whose size counts the rows of all ranks together. Steps after
@@ -46,9 +56,10 @@ class Loader:
         rank: By default from a JAX sharding over several hosts, or else from the launcher when it
             is first needed. With PyTorch's tensor parallelism, pass the data-parallel rank.
         world_size: The number of ranks, found in the same way. It must divide the batch size.
-        remainder: "drop" leaves out a short last global batch. "keep" gives every row once, in as
-            many steps on every rank, so a rank's last batch may have no rows. By default it is
-            kept if nothing is shuffled and the batching did not drop it.
+        remainder: "drop" leaves out a short last global batch and unfilled buckets, and a batch
+            with fewer rows than ranks is then an error. "keep" gives every row once, in as many
+            steps on every rank, so a rank's last batch may have no rows. By default it is kept if
+            nothing is shuffled and the batching did not drop it.
         streams: How many shares a shuffled pipeline is read in. It decides the order, and must
             divide the batch size. Ranks beyond this number repeat one another's reading. By default
             it grows with the data and the batch. With 1, a finite epoch needs no counting.
@@ -105,7 +116,14 @@ class Loader:
         return self._core.skipped
 
     def __len__(self) -> int:
-        """The steps in the current epoch. If only the data can tell, they are counted once."""
+        """The steps in the current epoch. If only the data can tell, they are counted once.
+
+        A seeded step before a filter or a pack has them counted again in each epoch. Stored counts
+        that prove wrong while reading are deleted, and the pass stops with an error. A `cache` is
+        filled first, by every rank that does not find it complete. Where a finite epoch's length
+        follows from a mixture that stops early, or from a pack of `flat_map`'s rows or of a
+        schedule, every rank runs those steps on all rows.
+        """
         if (length := self._core.length(self.epoch)) == INFINITE:
             raise TypeError("this loader is endless; take(n) after the batching gives it a length")
         return length
@@ -143,7 +161,12 @@ class Loader:
         return self._core.plan_for(epoch).origins(epoch, whole("step", step, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch handed out, as a small dict fit for JSON."""
+        """The place after the last batch handed out, as a small dict fit for JSON.
+
+        It never communicates. Each of the rank's streams takes about 300 bytes for each source.
+        A step that holds a window of rows, such as a shuffle after a mixture or a best-fit pack,
+        adds about two bits for each row that it holds.
+        """
         return self._core.state()
 
     @property
@@ -164,7 +187,9 @@ class Loader:
             state_dict: From `state_dict()` or `all_ranks.state_dict()`.
             strict: With False, the batch size, pack length, `streams`, weights, named sources and
                 files may differ. Each source goes on with the rows that it has not yet given in its
-                pass, and new files join that pass. The steps count on.
+                pass, and new files join that pass. The steps count on. A document or a window of
+                tokens that was given only in part comes again whole. Later states of the epoch also
+                carry a short account of each change.
 
         Returns:
             What differed, in words.
