@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pictures import encoded, picture
+from pyarrow import feather
 from support import elements, everywhere
 
 import feedline as fl
@@ -15,9 +16,12 @@ COLUMNS = {"a": list(range(40)), "b": [n % 3 for n in range(40)], "text": ["x"] 
 ROWS = [dict(zip(COLUMNS, values)) for values in zip(*COLUMNS.values())]
 
 
-@pytest.fixture(params=["memory", "csv", "jsonl", "parquet", "tfrecord", "map"])
+@pytest.fixture(params=["memory", "csv", "jsonl", "parquet", "tfrecord", "arrow", "map"])
 def rows(request, tmp_path):
     rows, kind = fl.from_tensor_slices(COLUMNS), request.param
+    if kind == "arrow":
+        feather.write_feather(pa.table(COLUMNS), tmp_path / "a.arrow")
+        return fl.read_arrow(tmp_path / "a.arrow")
     if kind in ("memory", "map"):
         return rows.map(lambda row: row) if kind == "map" else rows
     return getattr(fl, f"read_{kind}")(getattr(rows, f"write_{kind}")(tmp_path / "out"))
@@ -56,11 +60,20 @@ def test_drop_with_partition_columns_and_loose_files(save, tmp_path):
     assert elements(files.drop("path")) == [{"bytes": b"abc"}]
 
 
-def test_a_loader_counts_anew_when_other_fields_are_dropped(tmp_path):
-    numbers = np.arange(64)
-    pq.write_table(pa.table({"a": numbers % 2, "b": numbers % 4}), path := tmp_path / "a.parquet")
+class Remainders(fl.Source):
+    def partitions(self):
+        return {"all": 64}
+
+    def read(self, name, start, stop):
+        return {"a": np.arange(start, stop) % 2, "b": np.arange(start, stop) % 4}
+
+
+@pytest.mark.parametrize("from_file", [True, False])
+def test_a_loader_counts_anew_when_other_fields_are_dropped(tmp_path, from_file):
+    pq.write_table(pa.table(Remainders().read("all", 0, 64)), path := tmp_path / "a.parquet")
+    rows = fl.read_parquet(path) if from_file else fl.from_source(Remainders())
     for name, count in ("a", 48), ("b", 32):
-        kept = fl.read_parquet(path).drop(name).filter(lambda row: all(row.values()))
+        kept = rows.drop(name).filter(lambda row: all(row.values()))
         assert len(fl.Loader(kept.shuffle().batch(4), streams=2)) == count // 4
 
 
