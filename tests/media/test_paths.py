@@ -87,3 +87,10 @@ def test_remote_files():
         assert file.read(8) == FILES[2][-20:-12] and file.read() == FILES[2][-12:]
     with pytest.raises(BadFile, match="leads to no file"):
         Root("memory://paths").open("dogs/0.png")
+
+
+def test_the_whole_element_may_be_the_path(root):
+    images = fl.from_tensor_slices([*NAMES, "gone.png"]).decode_image(None, root=root)
+    assert np.array_equal(list(images.take(8)), list(map(shown, FILES)))
+    with pytest.raises(fl.DataError, match="gone.png.* leads to no file"):
+        list(images)

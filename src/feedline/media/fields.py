@@ -31,7 +31,8 @@ class BadFile(Exception):
 
 def field_of(data: Nest, field: Field, step: str, part: str = "bytes") -> Any:
     """A field's column. The Hugging Face Hub stores a file as a struct of `bytes` and `path`."""
-    names: Any = [None] if isinstance(data, Column) else data
+    is_struct = field is None and isinstance(data, dict) and data.keys() == {"bytes", "path"}
+    names: Any = [None] if is_struct or isinstance(data, Column) else data
     names = list(range(len(data)) if isinstance(data, tuple) else names)
     if field not in names:
         raise no_field(field, names)
