@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import os
 import pickle
@@ -165,6 +166,11 @@ def _call_in_worker(
         if len(_functions) >= _MOST_FUNCTIONS:
             del _functions[next(iter(_functions))]
         _functions[identity] = digest, pickle.loads(content)
+        # Unless psutil is installed, loky collects garbage every second. Freezing spares it the
+        # objects of the libraries that the function has imported.
+        gc.unfreeze()
+        gc.collect()
+        gc.freeze()
     call, piece = receive(request, _slots[slot])
     outcome = replace(call, fn=_functions[identity][1])(piece)
     return send(with_traceback_note(outcome), _slots[slot])
