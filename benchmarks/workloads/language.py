@@ -1,10 +1,11 @@
 """Language-model data: text to packed batches, and shuffled windows of a token file."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ WORDS = 15_000_000
 TOKENS = 1 << 27
 BARE = "The tokenizer alone"
 NUMPY = "NumPy memory map"
+ZEPHON = "Zephon"
 
 
 def gpt2() -> Any:
@@ -48,11 +50,15 @@ def _corpus(size: int, folder: Path) -> Path:
     return folder / f"words-{size}-{WORDS}.jsonl"
 
 
+def _install(target: Path, *packages: str) -> None:
+    if not target.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target]
+        subprocess.run([*pip, *packages], check=True)
+
+
 def prepare_fast(size: int, folder: Path) -> float:
     """About 100 MB of words that recur by Zipf's law, as that engine's cache expects of text."""
-    if not (engine := folder / "tokenizers-1").exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", engine]
-        subprocess.run([*pip, "tokenizers>=1,<2"], check=True)
+    _install(folder / "tokenizers-1", "tokenizers>=1,<2")
     tokenizer, path, random = gpt2(), _corpus(size, folder), np.random.default_rng(0)
     pieces = [tokenizer.decode([n]) for n in range(256, END)]
     words = [piece for piece in pieces if piece[0] == " " and piece[1:].isalpha()]
@@ -94,6 +100,97 @@ def bare_fast(size: int, folder: Path) -> Any:
     return _rounds(WORDS, batches)
 
 
+# Zephon is quickest as two ranks that each run its "inline" runner, since no rows then pass between
+# threads or processes. It reads a file from its start for each fetch, so it gets the documents in
+# small files, with an index, and fetches one file at a time. It makes no labels.
+
+
+def _shards(size: int, folder: Path) -> tuple[Path, int]:
+    """Their folder, and the documents in each."""
+    return _corpus(size, folder).with_suffix(""), 120_000 // size
+
+
+def prepare_zephon(size: int, folder: Path) -> float:
+    checksum, (shards, rows) = prepare_fast(size, folder), _shards(size, folder)
+    _install(folder / "zephon", "zephon>=0.2,<0.3", "filelock", "msgpack", "tenacity", "wrapt")
+    if not shards.exists():
+        lines = _corpus(size, folder).read_bytes().splitlines(keepends=True)
+        (draft := shards.with_suffix(".shards")).mkdir(exist_ok=True)
+        for first in range(0, len(lines), rows):
+            (draft / f"{first:08}.jsonl").write_bytes(b"".join(lines[first : first + rows]))
+        index = [sys.executable, "-m", "zephon.build_index", "jsonl", draft.resolve()]
+        subprocess.run(index, cwd=folder / "zephon", check=True, stdout=subprocess.DEVNULL)
+        draft.rename(shards)
+    return checksum
+
+
+@cache
+def _zephon_tokenizer(folder: Path) -> Callable[..., Any]:
+    """The same engine on one thread, called as Transformers' tokenizers are. It gives arrays."""
+    tokenizer = fast_gpt2(folder)
+    sys.modules["tokenizers"].set_max_threads(1)
+
+    def encode(texts: list[str], **_: Any) -> dict[str, Any]:
+        encodings = tokenizer.encode_batch(texts)
+        return {"input_ids": [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]}
+
+    return encode
+
+
+def _zephon_rank(rank: int, size: int, folder: Path, check: bool) -> float:
+    sys.path.append(str(folder / "zephon"))
+    from zephon import Dataset, Pipeline, StaticMixtureWorkSource
+
+    shards, rows = _shards(size, folder)
+    source = StaticMixtureWorkSource(
+        [Dataset.from_path("words", str(shards))],
+        {"words": 1.0},
+        chunk_size=rows,
+        shuffle_shards=False,
+        exhausted_policy="redistribute",  # It reads each document once.
+    )
+    pipeline = (
+        Pipeline(source)
+        .fetch(parallelism=1, max_batch=rows)
+        .tokenize(
+            _zephon_tokenizer(folder),
+            field="text",
+            add_attention_mask=False,
+            special_tokens="eos",
+            eos_token_id=END,
+            parallelism=1,
+        )
+        # With a limit on a pack's documents, it pads the packs that it would otherwise drop.
+        .pack_flat(LENGTH, algorithm="wrap", max_sequences_per_bin=LENGTH, pad_token_id=0)
+        .batch(BATCH, drop_last=False)
+        .options(runner="inline", auto_validation="off", world_size=2, global_rank=rank)
+        .options(aggregate_dir=str(folder / "zephon-states"))
+    )
+    batches = (batch.to_training(dtype=np.int64)["input_ids"] for batch in pipeline)
+    return _rounds(WORDS, lambda: batches)(check).checksum or 0
+
+
+def zephon(size: int, folder: Path) -> Any:
+    """This process is rank 0, so the peak memory is that of one rank."""
+    helper = multiprocessing.get_context("spawn").Pool(1)
+
+    def run(check: bool) -> Round:
+        other = helper.apply_async(_zephon_rank, (1, size, folder, check))
+        return Round(WORDS, _zephon_rank(0, size, folder, check) + other.get())
+
+    return run
+
+
+def text_to_packs(
+    name: str, size: int, loader: bool = False, with_zephon: bool = False
+) -> Workload:
+    contenders = {"Feedline": partial(feedline_fast, loader, size), BARE: partial(bare_fast, size)}
+    prepare, targets = prepare_fast, {BARE: 0.5}
+    if with_zephon:
+        prepare, contenders[ZEPHON], targets[ZEPHON] = prepare_zephon, partial(zephon, size), 3
+    return Workload(name, partial(prepare, size), contenders, targets, unit="words")
+
+
 # Token files
 
 
@@ -126,20 +223,9 @@ def numpy_windows(folder: Path) -> Any:
 
 
 WORKLOADS = [
-    *(
-        Workload(
-            name,
-            partial(prepare_fast, size),
-            {"Feedline": partial(feedline_fast, loader, size), BARE: partial(bare_fast, size)},
-            {BARE: 0.5},
-            unit="words",
-        )
-        for name, size, loader in [
-            ("tokenize-fast", 450, False),
-            ("tokenize-fast-loader", 450, True),
-            ("tokenize-fast-short", 30, False),
-        ]
-    ),
+    text_to_packs("tokenize-fast", 450, with_zephon=True),
+    text_to_packs("tokenize-fast-loader", 450, loader=True),
+    text_to_packs("tokenize-fast-short", 30),
     Workload(
         "token-windows",
         prepare_tokens,

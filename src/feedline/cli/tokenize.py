@@ -91,7 +91,10 @@ def _load(name: str) -> Any:
 
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except ModuleNotFoundError as error:
-        raise ImportError(f"this tokenizer needs a library; pip install {error.name}") from None
+        remedy = f"pip install {error.name}"
+        if error.name == "transformers":  # Installing it would replace tokenizers 1.x with 0.x.
+            remedy += ", or to use the faster tokenizers 1.x, pass the model's tokenizer.json"
+        raise ImportError(f"this tokenizer needs a library; {remedy}") from None
     except OSError:
         raise
     except Exception as error:  # The tokenizers library raises plain Exceptions.
