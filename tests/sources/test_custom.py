@@ -5,6 +5,7 @@ import pickle
 import sqlite3
 import threading
 from functools import cached_property
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -138,6 +139,19 @@ def test_a_split_keeps_its_rows_when_partitions_are_added():
 
     assert 10 < len(held_out([100])) < 50
     assert held_out([100]) == [n for n in held_out([100, 50]) if n < 1000]
+
+
+def test_a_loader_goes_on_with_new_partitions():
+    def loader(source):
+        batches = fl.from_source(source).shuffle().batch(8)
+        return fl.Loader(batches, rank=0, world_size=1, remainder="keep")
+
+    seen = numbers(islice(first := loader(Numbered([60, 70])), 9))
+    second = loader(source := Numbered([60, 70, 30], width=9))
+    with pytest.raises(ValueError, match=r"partitions\['2'\]"):
+        second.load_state_dict(first.state_dict())
+    second.load_state_dict(first.state_dict(), strict=False)
+    assert sorted(seen + numbers(second)) == source.numbers()
 
 
 @pytest.mark.parametrize("kind", [Table, LazyTable, Capturing])

@@ -13,7 +13,7 @@ from feedline.engine.run import Run
 from feedline.ops.call import Call
 from feedline.ops.dispatch import Backend, results_of
 from feedline.ops.processes import lasting_workers
-from feedline.plan.node import EpochCounter, Node, RowWise, Unary, argument, setting, tuning
+from feedline.plan.node import EpochCounter, Node, RowWise, Unary, setting, tuning
 from feedline.plan.seeds import derive
 
 
@@ -61,24 +61,6 @@ class Map(UserFunction, RowWise):
 class MapBatches(Map):
     kind = "map_batches"
     batched = True
-
-
-@dataclass(frozen=True, eq=False)
-class GetItem(Map):
-    """Indexes a user's object with row numbers. That runs the user's code, as any `map` does."""
-
-    kind = "fetch"
-    deferred = True
-
-    fn: Callable[..., Any] = argument()
-
-
-@dataclass(frozen=True, eq=False)
-class Item:
-    data: Any
-
-    def __call__(self, row: Any) -> Any:
-        return self.data[int(row)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from feedline.engine.run import Run
 from feedline.plan.digest import digest
 from feedline.sharing.deck import Deck, is_plain
 from feedline.sharing.remaining import Remaining, RowSet
+from feedline.sources.custom_rows import FromSource
 from feedline.sources.files import ReadFiles
 from feedline.sources.mapped_files import MappedRows
 from feedline.sources.partitions import Mapper, PartitionedSource, Partitions
@@ -31,7 +32,7 @@ class Listing(PartitionedSource):
     Attributes:
         names: Of the files, within `root`. A source whose rows cannot be told apart by their
             files has a single name, which is its digest in angle brackets.
-        sizes: Each file's bytes.
+        sizes: Each file's bytes, or the rows in each partition of a user's source.
         stored: What the source's `file_sizes` gives.
         rows: Each file's number of rows, if the source numbers those of all its files in turn.
         window: The tokens in a row, if rows are windows of token files.
@@ -65,6 +66,9 @@ class Listing(PartitionedSource):
             files = source.files
         elif isinstance(source, MappedRows):
             files, rows = zip(*source.counted_files())
+        elif isinstance(source, FromSource):  # Its bytes are estimates, which new data can change.
+            names = [f"partition {name}" for name in source.names]
+            return cls("", whole, names, source.whole.sizes.tolist(), stored, plain)
         else:
             name = digest(ascii(describe(getattr(source, "cache", source))).encode())
             return cls("", whole, [f"<{name}>"], [0], stored and [sum(stored)], plain)
