@@ -37,6 +37,10 @@ def rows():
 
 WORK = {
     "count": ("Counting 1,200 rows", lambda d: rows().filter(bool).count()),
+    "loader": (
+        "Counting 100% of 1,200 rows",
+        lambda d: len(fl.Loader(rows().filter(bool).shuffle().batch(4), streams=2)),
+    ),
     "index": ("Counting 2 rows", lambda d: fl.read_text(d / "a.txt").count()),
     "cache": ("Caching 100% of 1,200 rows", lambda d: list(rows().cache(d / "cache"))),
     "statistics": ("Fitting 100% of 1,200 rows", lambda d: fl.Statistics.fit(rows())),

@@ -121,11 +121,11 @@ def test_ranks_divide_the_counting_and_store_it(save, monkeypatch):
     path, counted = save("".join(f"{n}\n" for n in range(20_000)), "n.txt"), Counter()
     count, barrier = counts.StoredCounts._count, threading.Barrier(4)
 
-    def in_step(self, partitions, first, last):
+    def in_step(self, partitions, first, last, bar):
         """The ranks are equally fast."""
         counted[self.sharers.rank] += last - first
         barrier.wait(20)
-        return count(self, partitions, first, last)
+        return count(self, partitions, first, last, bar)
 
     def saved_in_step(self, part, tally, save=counts.StoredCounts._save):
         save(self, part, tally)

@@ -14,6 +14,7 @@ from feedline.data.feed import Backlog, Feed
 from feedline.data.lists import Lists, as_lists, describe_type
 from feedline.data.structure import Nest, leaves, map_named
 from feedline.engine.run import Run
+from feedline.errors import no_field
 from feedline.ops import collate
 from feedline.ops.axes import Axes, first_misfit, shapes_of
 from feedline.ops.call import Call
@@ -64,7 +65,7 @@ def _measured_axis(name: str, column: Column, axes: Axes | None) -> int:
 
 def _length_of(data: Nest, field: Any, axes: Axes | None) -> Column:
     if field is not None and isinstance(data, dict) and field not in data:
-        raise KeyError(f"there is no field {field!r} to give the length; there are {list(data)}")
+        raise no_field(field, data)
     if field is not None and isinstance(data[field], Numbers) and not data[field].rank:
         return cast(Column, data[field])
     lengths = []

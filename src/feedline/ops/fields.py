@@ -212,9 +212,7 @@ class Drop(RowWise):
             return self
         kept = self.others(dict.fromkeys(names))
         narrowed = source.project(kept)
-        # A source may still give its cheap fields. And a loader stores its counts under the steps'
-        # reprs, so a step must remain unless the source's own repr shows what it leaves out.
-        if list(narrowed.field_names() or ()) != kept or repr(narrowed) == repr(source):
+        if list(narrowed.field_names() or ()) != kept:  # It still gives its cheap fields.
             steps.append(Select(narrowed, {name: name for name in kept}))
         return chain(narrowed, steps)
 

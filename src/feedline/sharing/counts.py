@@ -23,6 +23,7 @@ from feedline.data.block import Block, discard
 from feedline.data.columns import Array, Index, offsets_of
 from feedline.data.cursor import Point
 from feedline.data.origins import first_origins
+from feedline.engine.progress import Bar, progress
 from feedline.engine.run import Run
 from feedline.errors import DataError
 from feedline.ops.interleave import Interleave
@@ -183,14 +184,19 @@ class StoredCounts(Counts):
         names, parts = [f".{n}-of-{count}" for n in range(count)], {}
         # After its own parts, each rank takes whichever are still missing, in an order of its own.
         own = range(rank * count // world, (rank + 1) * count // world)
-        for number in dict.fromkeys([*own, *permutation(derive("parts", rank), count).tolist()]):
-            if not (part := count > 1 and self._load(names[number])):
-                if count > 1 and (found := self._load("")):
+        order = dict.fromkeys([*own, *permutation(derive("parts", rank), count).tolist()])
+        with progress("Counting", partitions.rows) as bar:
+            for number in order:
+                first, last = bounds[number : number + 2]
+                if part := count > 1 and self._load(names[number]):
+                    bar.advance(last - first)
+                elif count > 1 and (found := self._load("")):
                     return found
-                part = self._count(partitions, bounds[number], bounds[number + 1])
-                if count > 1:
-                    self._save(names[number], part)
-            parts[number] = part
+                else:
+                    part = self._count(partitions, first, last, bar)
+                    if count > 1:
+                        self._save(names[number], part)
+                parts[number] = part
         numbers = np.concatenate([parts[number].numbers for number in range(count)])
         tally = _Tally(numbers, any(part.random for part in parts.values()))
         if numbers.any():  # No row would be read to show that counts of nothing are stale.
@@ -201,7 +207,7 @@ class StoredCounts(Counts):
 
     # Counting
 
-    def _count(self, partitions: Partitions, first: int, last: int) -> _Tally:
+    def _count(self, partitions: Partitions, first: int, last: int, bar: Bar) -> _Tally:
         inner: set[bool] = set()
         numbers: list[Array] = [np.zeros(0, np.uint8)]
         row = first
@@ -217,6 +223,7 @@ class StoredCounts(Counts):
                 found[places] = self._measure(run, block) if block else 0
                 numbers.append(self.to_store(found, row))
                 row += rows
+                bar.advance(rows)
         return _Tally(np.concatenate(numbers), any(inner))
 
     def to_store(self, numbers: Index, first: int) -> Array:
@@ -249,7 +256,8 @@ class StoredCounts(Counts):
 
     @cached_property
     def _key(self) -> str:
-        steps = [repr(node) for node in self.plan.walk()]  # They name what a reader took over.
+        # The digest leaves out what a source took over from later steps.
+        steps = [(repr(node), node.field_names()) for node in self.plan.walk()]
         key = VERSION, plan_digest((self.plan, self.measure)), steps, self.draws
         return digest(ascii(key).encode())
 
