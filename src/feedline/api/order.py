@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
 from feedline.engine.cuts import cut_of
+from feedline.engine.launchers import rank_and_world
 from feedline.errors import function, whole
 from feedline.ops import positions
 from feedline.ops.call import AUTOTUNE
@@ -20,7 +21,6 @@ from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import split
 from feedline.plan.node import plan_of
 from feedline.sharing.distribute import distribute, push_down
-from feedline.sharing.ranks import rank_and_world
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset

@@ -15,6 +15,7 @@ from feedline.config import Options, current_options, using
 from feedline.data.cursor import START
 from feedline.engine.epochs import A_LOOK, Look, set_next_epochs
 from feedline.engine.iterator import DatasetIterator
+from feedline.engine.launchers import rank_and_world
 from feedline.engine.skipped import Skipped
 from feedline.errors import whole
 from feedline.integrations import accelerate
@@ -24,7 +25,6 @@ from feedline.integrations.tensors import TensorIterator, on_device
 from feedline.integrations.workers import share_of
 from feedline.plan.node import EpochCounter, Node, counters_of
 from feedline.sharing.place import Keeper, Pass, Place
-from feedline.sharing.ranks import rank_and_world
 from feedline.state import format
 from feedline.state.ranks import shares_in
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
+from feedline.engine.launchers import rank_and_world
 from feedline.language.tokenize import Tokenize
 from feedline.language.tokenizers import PythonTransformers, Tokenizers
 from feedline.ops.get_item import GetItem
@@ -12,7 +13,6 @@ from feedline.ops.shuffle import Shuffle
 from feedline.plan.node import Node
 from feedline.profiling.timer import Stage
 from feedline.sharing.planning import GlobalPlan
-from feedline.sharing.ranks import rank_and_world
 from feedline.sources.files import ReadFiles
 from feedline.sources.generator import FromGenerator
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from feedline.data.columns import Array
 from feedline.data.cursor import START
 from feedline.engine.iterator import DatasetIterator
+from feedline.engine.launchers import rank_and_world
 from feedline.engine.skipped import Skipped
 from feedline.errors import one_of, warn, whole
 from feedline.ops.processes import lasting_workers, process_workers
@@ -19,7 +20,7 @@ from feedline.plan.rewrite import rewrite
 from feedline.sharing import states
 from feedline.sharing.place import Keeper, Pass, Place
 from feedline.sharing.planning import GlobalPlan
-from feedline.sharing.ranks import gather, rank_and_world
+from feedline.sharing.ranks import gather
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset

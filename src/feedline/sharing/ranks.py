@@ -1,4 +1,4 @@
-"""A job's processes: this one's rank, and values gathered from all."""
+"""Values gathered from all of a job's processes."""
 
 import json
 import sys
@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.launchers import jax_group, rank_and_world, torch_group
-
-__all__ = ["can_gather", "gather", "rank_and_world"]
+from feedline.engine.launchers import jax_group, torch_group
 
 
 def can_gather() -> bool:

@@ -14,13 +14,13 @@ from feedline.api.dataset import Dataset
 from feedline.data.ragged import Ragged
 from feedline.data.structure import Nest, leaves
 from feedline.engine.iterator import DatasetIterator
+from feedline.engine.launchers import rank_and_world
 from feedline.errors import excerpt, printable
 from feedline.ops.fields import WithOrigin
 from feedline.plan.node import INFINITE, Node, plan_of
 from feedline.plan.rewrite import chain
 from feedline.sharing.loader import Loader, core_of
 from feedline.sharing.place import Place
-from feedline.sharing.ranks import rank_and_world
 from feedline.state.ranks import shares_in
 from feedline.training.ranks import Ranks
 

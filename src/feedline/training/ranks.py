@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, Self
 
-from feedline.sharing.ranks import rank_and_world
+from feedline.engine.launchers import rank_and_world
 
 
 def launched() -> tuple[int, int]:
