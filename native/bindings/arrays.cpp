@@ -1,5 +1,5 @@
 // All that uses NumPy's C API: buffers as arrays, and strings to and from Arrow's layout. Text
-// passes through no Python object.
+// arrays pass through no Python object.
 #include "../common/short_strings.h"
 #include "../text/fingerprint.h"
 #include "../text/short_cells.h"
@@ -95,6 +95,16 @@ nb::object to_text_array(Data data, Integers offsets) {
         store(allocator.get(), slot[i], own[i]);
     }
   });
+  return result;
+}
+
+nb::object to_text_list(Data data, Integers offsets) {
+  const Spans strings = Spans::packed(data.bytes(), offsets.span());
+  nb::object result = checked(PyList_New(strings.size()));
+  for (size_t i = 0; i < strings.size(); ++i) {
+    nb::object text = checked(PyUnicode_DecodeUTF8(strings[i].data(), strings[i].size(), nullptr));
+    PyList_SET_ITEM(result.ptr(), i, text.release().ptr());
+  }
   return result;
 }
 
@@ -231,6 +241,7 @@ void bind_arrays(nb::module_& module) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   short_cells = ShortCells::like(cell_of);
   module.def("to_text_array", to_text_array);
+  module.def("to_text_list", to_text_list);
   module.def("to_bytes_array", to_bytes_array);
   module.def("pack_text_array", [](nb::handle array) {
     Packed packed = packed_text(text_array(array));

@@ -65,6 +65,11 @@ def test_changed_cells_are_read_as_they_are_now(make):
         assert fl.strings.hash_bucket(array, 1009).tolist() == buckets(expected)
 
 
+def test_a_tokenizer_gets_the_texts_unchanged():
+    rows = fl.from_tensor_slices(TEXTS).tokenize(lambda texts: [[*map(ord, t)] for t in texts])
+    assert ["".join(map(chr, row["input_ids"])) for row in rows] == TEXTS
+
+
 def test_cells_that_were_never_set_are_empty():
     assert read(np.empty(3, TEXT)) == ["", "", ""]
 

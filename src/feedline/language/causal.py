@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.data.block import Block
-from feedline.data.columns import Array, Column, Index, Numbers, offsets_of
+from feedline.data.columns import Array, Column, Index, Numbers, expand_ranges, offsets_of
 from feedline.data.lists import Lists, as_lists, flatten
 from feedline.engine.run import Run
 from feedline.language.tokenize import IGNORED
@@ -49,7 +49,7 @@ class ForCausalLM(RowWise):
         if segments is not None:
             begins[1:-1] |= segments[1:] != segments[:-1]
         cuts = np.flatnonzero(begins)
-        positions = np.arange(len(tokens)) - np.repeat(cuts[:-1], np.diff(cuts))
+        positions = expand_ranges(np.zeros_like(cuts[1:]), cuts)
 
         labels = fields.get("labels", tokens).astype(np.int64)
         labels[cuts[:-1]] = IGNORED

@@ -4,6 +4,7 @@ import json
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from feedline import _native
 from feedline.data.columns import Column, JsonValues, Numbers, Strings
 from feedline.data.lists import as_lists
 from feedline.data.structure import Nest, leaves, map_leaves
@@ -69,7 +70,10 @@ def chat_field(field: str, nest: Nest) -> list[Any]:
 
 
 def _scalars(column: Column) -> list[Any]:
-    values: list[Any] = column.stacked().tolist()
+    if type(column) is Strings and column.is_text:  # An array between would copy each text again.
+        values: list[Any] = _native.to_text_list(*column.buffers())
+    else:
+        values = column.stacked().tolist()
     if isinstance(column, JsonValues) or not isinstance(column, Strings | Numbers):
         return values
     if column.valid is None:
