@@ -9,35 +9,60 @@ Without an option, the tests in `QUICK` run twice: as usual, and under all three
 import itertools
 import json
 from contextlib import ExitStack
-from fnmatch import fnmatch
 
 import pytest
 
 import feedline as fl
 from feedline import _native
-from feedline.data.block import Block
 from feedline.engine.iterator import DatasetIterator
+from feedline.engine.run import Run
 from feedline.state import format
 
 SETTINGS = NO_REWRITES, ONE_ROW, RESTORES = "no-rewrites", "one-row", "restores"
 QUICK = ["test_engine.py"]
-# A restore may cost as much as a pass, so later ones come only after 128, 256, ... elements.
-ALWAYS_RESTORED = 100
-# A test that makes more blocks of one row is skipped. `--hostile-only` runs it under the others.
-MOST_BLOCKS = 50_000
+# A restore may cost as much as a pass. After so many in one test, an iterator is restored only
+# after its elements 1, 2, 4, 8, ...
+MOST_RESTORES = 200
+# A test in which a step gives more blocks is skipped. `--hostile-only` runs it under the others.
+MOST_BLOCKS = 1000
 
-# Tests that a setting is right to upset, since they look at how the work is done.
+# Tests that a setting is right to upset. They still run under the other settings.
 EXEMPT = {
-    NO_REWRITES: [],
-    ONE_ROW: [],
+    NO_REWRITES: [
+        # These count the rows that the optimiser saves from being fetched or decoded.
+        "test_an_image_folder_is_balanced_without_reading_it",
+        "test_ranks_decode_only_their_own_rows_with_no_counting",
+        "test_from_indexable_fetches_only_the_rows_that_are_due",
+    ],
+    ONE_ROW: [
+        # These look at the size of a function's batches.
+        "test_batches_with_large_results_stay_small_from_the_first_call",
+        "test_faults_that_are_no_rows_still_raise",
+        # A series that comes back is noticed when its block is read, after earlier windows.
+        "test_rows_in_the_order_of_time_are_refused_before_any_scrap",
+    ],
     RESTORES: [
         # A state holds no data, so a restored pass knows no earlier element's type.
         "test_results_must_keep_one_type",
+        "test_faults_that_are_no_rows_still_raise",
+        # Nor does it know which series have ended.
+        "test_the_remedies_for_rows_that_are_not_grouped_work",
         # A generator that can be read only once cannot be resumed.
         "test_repr_uses_up_no_generator",
-        # Each restore starts new processes, or calls a function again.
+        "test_a_generator_that_is_used_up_is_an_error",
+        # Only a pass that is read from its start fills a cache.
+        "test_only_a_complete_pass_is_served",
+        "test_a_stale_file_is_never_served",
+        "test_a_damaged_file",
+        "test_a_function_inside_an_object_counts_by_its_code",
+        "test_the_draft_of_a_killed_builder_is_removed",
+        "test_threads_fetch_a_files_blocks_in_any_order",
+        # These count processes, calls or skipped rows. A restore repeats what was read ahead.
         "test_processes_keep_the_order_and_report_failures",
         "test_choosing_by_position_calls_a_cached_function_once_for_each_row",
+        "test_one_pool_serves_all_steps_and_epochs_until_the_dataset_goes",
+        "test_ranks_decode_only_their_own_rows_with_no_counting",
+        "test_from_indexable_fetches_only_the_rows_that_are_due",
     ],
 }
 
@@ -58,39 +83,41 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(autouse=True)
 def hostile(request):
-    settings = [
-        setting
-        for setting in getattr(request, "param", ())
-        if not any(fnmatch(request.node.originalname, name) for name in EXEMPT[setting])
-    ]
+    name = request.node.originalname
+    settings = [each for each in getattr(request, "param", ()) if name not in EXEMPT[each]]
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         if NO_REWRITES in settings:
             patch.setattr("feedline.plan.rewrite._optimized", lambda node: node)
         if ONE_ROW in settings:
             stack.enter_context(fl.options(block_rows=1))
-            patch.setattr(Block, "__init__", limited(Block.__init__))
+            patch.setattr(Run, "guard", limited(Run.guard))
         if RESTORES in settings:
-            patch.setattr(DatasetIterator, "__next__", restore_and_next, raising=False)
-        yield settings
+            patch.setattr(DatasetIterator, "__next__", restoring(), raising=False)
+        yield
 
 
-def limited(make_block):
-    made = itertools.count()
+def limited(guard):
+    def limited_guard(run, blocks):
+        for count, block in enumerate(guard(run, blocks)):
+            if count > MOST_BLOCKS:
+                pytest.skip("too many rows for blocks of one")
+            yield block
 
-    def make(*arguments, **keywords):
-        if next(made) > MOST_BLOCKS:
-            pytest.skip("too many rows for blocks of one")
-        make_block(*arguments, **keywords)
-
-    return make
+    return limited_guard
 
 
-def restore_and_next(iterator):
-    """Drops the run, and goes on from the state's JSON. `load_state_dict` would also set epochs."""
-    given = vars(iterator).get("given", 0)
-    if iterator._run and (given <= ALWAYS_RESTORED or given.bit_count() == 1):
-        state = json.loads(json.dumps(iterator.state_dict()))
-        _, iterator._epochs, cursor = format.load(state, iterator._plan)
-        iterator._seek(cursor)
-    iterator.given = given + 1
-    return _native.CountingIterator.__next__(iterator)
+def restoring():
+    """A `__next__` that first drops the run, and goes on from the JSON of its state."""
+    restores = itertools.count()
+
+    def restore_and_next(iterator):
+        given = vars(iterator).get("given", 0)
+        if iterator._run and (next(restores) < MOST_RESTORES or given.bit_count() == 1):
+            state = json.loads(json.dumps(iterator.state_dict()))
+            # `load_state_dict` does this, and also sets the epoch of the dataset's next pass.
+            _, iterator._epochs, cursor = format.load(state, iterator._plan)
+            iterator._seek(cursor)
+        iterator.given = given + 1
+        return _native.CountingIterator.__next__(iterator)
+
+    return restore_and_next
