@@ -24,7 +24,7 @@ class Slots:
         self._memory = RawArray("B", count * _SLOT_BYTES)
 
     def __getitem__(self, slot: int) -> Array:
-        return _as_slots(self._memory)[slot]
+        return _as_slots(self._memory)[slot, :]
 
     def __reduce__(self) -> tuple[Any, ...]:
         from multiprocessing.reduction import ForkingPickler  # loky's cannot pass memory on.

@@ -18,11 +18,17 @@ from feedline.engine.run import Run
 from feedline.engine.schema import sample
 from feedline.ops import collate
 from feedline.ops.bucket import ByLength, measured
+from feedline.ops.ignore_errors import IgnoreErrors
+from feedline.ops.map import Filter
 from feedline.plan.node import UNKNOWN, Node, RowWise, Unary
-from feedline.plan.rewrite import chain, peel
+from feedline.plan.rewrite import Test, chain, peel
+from feedline.sharing.counted_filter import CheckKept, CountedFilter, stored_rows
 from feedline.sharing.counts import SEQUENCE, Given, StoredCounts
 from feedline.sharing.dealing import even_cut
+from feedline.sharing.mixed_rows import Cut, mix_first, mixes_unseen
 from feedline.sharing.slots import no_rows
+
+_MOST_FAILURES = 64  # among the first rows, for `field_lengths` to see past them
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +84,7 @@ class FieldLengths:
     """Rows hold their lengths in a field, which the `late` last steps before the batching keep."""
 
     late: int
+    mixed: tuple[Cut, ...] = ()  # for each input, if those steps follow a mixture
 
     def stale(self) -> Exception:
         return ValueError(
@@ -93,21 +100,62 @@ def field_lengths(batching: ByLength) -> FieldLengths | None:
     """Whether the first row has its length before it is decoded. Later rows are checked."""
     if not isinstance(field := batching.length, str | int):
         return None
-    steps = peel(batching.input, lambda step: step.one_to_one)[1]
+    final = _first_numbers(batching.input, field, 1)
+    mixture, _, steps = _mixture_before(batching)
+    if mixes_unseen(mixture) and final and _begins_with(mixture, field, final[0], steps):
+        cuts = tuple(_cut(source, field, _is_one_to_one) for source in mixture.inputs)
+        if any(c.late for c in cuts) and all(_first_numbers(c.early, field, 1) for c in cuts):
+            return FieldLengths(len(steps), cuts)
+    late = _cut(batching.input, field, is_per_row).late
+    return FieldLengths(len(late)) if late else None
+
+
+def is_per_row(step: Node) -> bool:
+    """Whether a rank can run it on its own rows, whose batch is shorter if one of them fails."""
+    return step.one_to_one or (step.drops_failures and step.inputs[0].one_to_one)
+
+
+def _is_one_to_one(step: Node) -> bool:
+    return step.one_to_one
+
+
+def _mixture_before(batching: ByLength) -> tuple[Node, list[Node], list[Node]]:
+    """What may be a mixture, the steps that then only move its rows, and the row-wise steps."""
+    moved, steps = peel(batching.input, is_per_row)
+    return *peel(moved, lambda step: step.keeps_elements and step.ignores_fields), steps
+
+
+def _cut(plan: Node, field: str | int, can_wait: Test) -> Cut:
+    """The late steps begin at the first costly one after which the field stays as it is."""
+    steps = peel(plan, can_wait)[1]
     costly = [place for place, step in enumerate(steps) if step.deferred]
-    if not costly or (final := _first_number(batching.input, field)) is None:
-        return None
-    early = (place for place in costly if _first_number(steps[place].inputs[0], field) == final)
-    return next((FieldLengths(len(steps) - place) for place in early), None)
+    for final in _first_numbers(plan, field, 1) if costly else ():
+        for place in costly:
+            if _begins_with(steps[place].inputs[0], field, final, steps[place:]):
+                return Cut(steps[place].inputs[0], steps[place:])
+    return Cut(plan, [])
 
 
-def _first_number(plan: Node, field: str | int) -> float | None:
+def _begins_with(plan: Node, field: str | int, number: float, later: list[Node]) -> bool:
+    """Whether the field has this number in the first row that the later steps may keep."""
+    count = _MOST_FAILURES if any(step.drops_failures for step in later) else 1
+    return number in _first_numbers(plan, field, count)
+
+
+def _first_numbers(plan: Node, field: str | int, count: int) -> list[float]:
     if not plan.has("single_use"):
         with suppress(Exception):  # There is no such field, or the pass raises it at its row.
-            column = (first := sample(plan, 1)) and first.data[field]
+            column = (first := sample(plan, count)) and first.data[field]
             if isinstance(column, Numbers) and not column.rank:
-                return float(column.values[0])
-    return None
+                return list(map(float, column.values))
+    return []
+
+
+def counted_steps(batching: ByLength) -> list[Node]:
+    """The last steps, which stored lengths let a rank run on its own rows. One may be a filter."""
+    base, steps = peel(batching.input, _is_one_to_one)
+    before = peel(base.input, _is_one_to_one)[1] if isinstance(base, Filter) else []
+    return [*before, base, *steps] if any(s.can_fail or s.deferred for s in before) else steps
 
 
 def has_whole_lengths(batching: ByLength) -> bool:
@@ -126,21 +174,46 @@ def on_own_rows(sliced: SlicedBatches, lengths: Lengths) -> Node:
     """
     batching = sliced.input
     assert isinstance(batching, ByLength)
-    bare = replace(sliced, input=on_stored_lengths(batching, lengths))
-    return _OwnBatches(chain(bare, _late_steps(batching, lengths)[1]), batching, lengths)
+    rows, steps = _around_late_steps(batching, lengths, (sliced.rank, sliced.world_size))
+    bare = replace(sliced, input=_bare(batching, rows))
+    return _OwnBatches(chain(bare, steps), batching, lengths)
 
 
 def on_stored_lengths(batching: Any, lengths: Lengths) -> Node:
     """A batching by length without its last row-wise steps, and with no padding."""
-    rows = _WithLengths(_late_steps(batching, lengths)[0], lengths, batching.length)
+    return _bare(batching, _around_late_steps(batching, lengths)[0])
+
+
+def _bare(batching: Any, rows: Node) -> Node:
     bare: Node = replace(batching, input=rows, length=1, padded=collate.group)
     return bare
 
 
-def _late_steps(batching: ByLength, lengths: Lengths) -> tuple[Node, list[Node]]:
-    base, steps = peel(batching.input, lambda step: step.one_to_one)
-    early = max(0, len(steps) - lengths.late) if isinstance(lengths, FieldLengths) else 0
-    return chain(base, steps[:early]), steps[early:]
+def _around_late_steps(
+    batching: ByLength, lengths: Lengths, share: tuple[int, int] | None = None
+) -> tuple[Node, list[Node]]:
+    """The rows with their lengths, and the steps that are left to run on them.
+
+    Those rows have the cursors of the batching's input.
+    """
+    if isinstance(lengths, StoredCounts):
+        steps = counted_steps(batching)
+        rows = steps[0].inputs[0]
+        for place, step in enumerate(steps):
+            if isinstance(step, Filter):
+                rows = CountedFilter(rows, lengths, tuple(steps[: place + 1]), share)
+                steps[place] = CheckKept(step.input, lengths, step)
+    elif lengths.mixed:
+        assert isinstance(batching.length, str | int)
+        mixture, moves, steps = _mixture_before(batching)
+        mixture, decoding = mix_first(mixture, lengths.mixed, batching.length)
+        rows, steps = chain(mixture, moves), [*decoding, *steps]
+    else:
+        steps = peel(batching.input, is_per_row)[1][-lengths.late :]
+        rows = steps[0].inputs[0]
+    # Here these drop no row. Each only adds its level to the cursors.
+    levels = (step for step in steps if step.drops_failures)
+    return chain(_WithLengths(rows, lengths, batching.length), levels), steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,11 +239,7 @@ class _WithLengths(RowWise):
 def _with_stored(
     run: Run, blocks: Iterator[Block], counts: StoredCounts
 ) -> Iterator[tuple[Block, Array]]:
-    partitions = counts.source.partitions()
-    origins = counts.source.origins_at(run, partitions, 0, partitions.rows)
-    order = origins.argsort()
-    for block in blocks:
-        rows = order[origins.searchsorted(block.origins.stacked(), sorter=order)]
+    for block, rows in stored_rows(run, blocks, counts):
         lengths = counts.numbers[rows].astype(np.int64) - SEQUENCE
         if lengths.min() < 0:
             raise counts.stale()
@@ -179,7 +248,10 @@ def _with_stored(
 
 @dataclass(frozen=True, eq=False)
 class _OwnBatches(Unary):
-    """Its input is a `SlicedBatches`, whose cursors it has, and steps that it runs on the rows."""
+    """Its input is a `SlicedBatches`, whose cursors it has, and steps that it runs on the rows.
+
+    If those leave out a row that failed, this rank's slice of its batch is shorter.
+    """
 
     kind = "own_batches"
     one_to_one = True
@@ -190,8 +262,14 @@ class _OwnBatches(Unary):
     def output_count(self, counts: Sequence[int]) -> int:
         return counts[0]
 
+    def input_cursors(self, cursor: Cursor) -> Sequence[Cursor]:
+        for step in peel(self.input, is_per_row)[1]:
+            cursor = step.cursor_at(cursor) if isinstance(step, IgnoreErrors) else cursor
+        return [cursor]
+
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
-        sliced, steps = peel(self.input, lambda step: step.one_to_one)
+        sliced, steps = peel(self.input, is_per_row)
+        dropping = [step for step in reversed(steps) if isinstance(step, IgnoreErrors)]
         waiting: deque[Block] = deque()  # batches whose rows the steps have been given
 
         def own_rows() -> Iterator[Block]:
@@ -202,7 +280,14 @@ class _OwnBatches(Unary):
                     data, as_lists(batches.origins).child, keys=keys.values if keys else None
                 )
 
-        feed = Feed(run.open(chain(Given(own_rows), steps)))
+        def position() -> int:
+            """That of the feed's next row, among all that the steps have been given."""
+            at = feed.cursor
+            for step in dropping:
+                (at,) = step.input_cursors(at)
+            return int(at.point["row"]) + at.skip
+
+        feed, first = Feed(run.open(chain(Given(own_rows), steps))), 0
         while feed.ready() or feed.error or waiting:
             if feed.error:
                 raise feed.error
@@ -210,14 +295,23 @@ class _OwnBatches(Unary):
             count = max(1, int(offsets.searchsorted(feed.at_hand, "right")) - 1)
             if count < len(batches):
                 waiting.appendleft(batches.slice(count))
-            rows = list(feed.pieces(int(offsets[count])))
-            yield self._padded(run, batches.slice(0, count), rows)
+            pieces: list[Block] = []
+            kept, place = np.zeros(offsets[count], bool), 0
+            while place < len(kept) and feed.ready() and (place := position() - first) < len(kept):
+                pieces += feed.pieces(min(feed.at_hand, len(kept) - place))
+                kept[place : place + len(pieces[-1])] = True
+                place += len(pieces[-1])
+            if feed.error:
+                raise feed.error
+            first += len(kept)
+            yield self._padded(run, batches.slice(0, count), pieces, kept)
 
-    def _padded(self, run: Run, batches: Block, pieces: list[Block]) -> Block:
+    def _padded(self, run: Run, batches: Block, pieces: list[Block], kept: Array) -> Block:
         rows = join(pieces) if pieces else no_rows(run, self.batching.input)
-        stored = batches.data[1].child.values
+        stored = batches.data[1].child.values[kept]
         found = [lengths for _, lengths in self.batching.measured(run, iter(pieces))]
         if pieces and not np.array_equal(np.concatenate(found), stored):
             raise self.lengths.stale()
-        padded = self.batching.assemble(run, rows, as_lists(batches.origins).offsets)
+        offsets = np.flatnonzero(kept).searchsorted(as_lists(batches.origins).offsets)
+        padded = self.batching.assemble(run, rows, offsets)
         return Block(padded.data, padded.origins, batches.cursor, batches.keys, padded.error)

@@ -21,7 +21,7 @@ from feedline.ops.collate import group
 from feedline.ops.positions import Repeat
 from feedline.plan.node import INFINITE, UNKNOWN, Node
 from feedline.plan.rewrite import chain, optimize, peel
-from feedline.sharing.batches import SlicedBatches, on_own_rows, on_stored_lengths
+from feedline.sharing.batches import SlicedBatches, is_per_row, on_own_rows, on_stored_lengths
 from feedline.sharing.changes import AfterSteps, History, Resumption
 from feedline.sharing.passes import Passes
 from feedline.sharing.slots import RankBatches, RankRows
@@ -66,11 +66,9 @@ class GlobalPlan:
                 raise ValueError(
                     f"streams must divide the batch size, {batches.size}, and {streams} does not"
                 )
-            base, steps = peel(batches.input, lambda s: _is_per_row(s) or s.repeats or s.shuffles)
-            rows = kind(
-                chain(base, (s for s in steps if not _is_per_row(s))), batches.size, streams
-            )
-            per_row = list(filter(_is_per_row, steps))
+            base, steps = peel(batches.input, lambda s: is_per_row(s) or s.repeats or s.shuffles)
+            rows = kind(chain(base, (s for s in steps if not is_per_row(s))), batches.size, streams)
+            per_row = list(filter(is_per_row, steps))
             keep = keep_remainder and not batches.drop_remainder
             return cls(rows, per_row, batches, per_batch, batches.size, keep, remainder, order)
         if not batches.has("makes_batches"):
@@ -256,10 +254,6 @@ class GlobalPlan:
         # Tracing merged rows is slow, so it starts at the last restart point before the step.
         cursor = _origins(plan, epoch, cursor, step)[1]
         return _origins(plan, epoch, cursor, step, lineage=Lineage())[0]
-
-
-def _is_per_row(step: Node) -> bool:
-    return step.one_to_one or (step.drops_failures and step.inputs[0].one_to_one)
 
 
 def _by_number(rows: Node, gap: int) -> tuple[Node, list[Node]]:

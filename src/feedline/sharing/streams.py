@@ -20,7 +20,13 @@ from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import Split
 from feedline.plan.node import Nary, Node
 from feedline.plan.rewrite import chain, peel, rewrite
-from feedline.sharing.batches import FieldLengths, Lengths, field_lengths, has_whole_lengths
+from feedline.sharing.batches import (
+    FieldLengths,
+    Lengths,
+    counted_steps,
+    field_lengths,
+    has_whole_lengths,
+)
 from feedline.sharing.counts import Counts, Draws, Measure, Sharers, SplitCounts, StoredCounts
 from feedline.sharing.dealing import Deal, deals_in, largest_divisor
 from feedline.sharing.deck import FAIR_SAMPLE, Deck, RowDeal, sample_size
@@ -229,10 +235,9 @@ class Streams:
         if self._field_lengths or not may_count or batching.endless or self._wanted == 1:
             return self._field_lengths
         source, steps = peel(batching.input)
-        last = peel(batching.input, lambda step: step.one_to_one)[1]
         if (
             not isinstance(source, PartitionedSource)
-            or not any(step.can_fail or step.deferred for step in last)
+            or not any(step.can_fail or step.deferred for step in counted_steps(batching))
             or not all(step.per_element or step.shuffles or step.repeats for step in steps)
             or (batching.has("needs_keys") and batching.has("repeats"))
             or batching.has("drops_failures")
