@@ -29,7 +29,7 @@ def recipe(tmp_path, monkeypatch):
 @pytest.fixture
 def fruit(save):
     for name, colour in {"lemon": (230, 210, 60), "plum": (120, 50, 130)}.items():
-        for n in range(12):
+        for n in range(60):
             photo = Image.blend(picture(seed=n), Image.new("RGB", (80, 60), colour), 0.7)
             save(encoded(photo), f"fruit/{name}/{n}.jpg")
 
@@ -101,9 +101,45 @@ def test_simclr(recipe, fruit):
 
 
 def test_timm_fine_tuning(recipe, fruit):
-    pytest.importorskip("timm", reason=NO_TORCHVISION)
+    """The tuned model sorts images that timm's own evaluation pipeline has prepared."""
+    timm = pytest.importorskip("timm", reason=NO_TORCHVISION)
+    import torch
+
+    torch.manual_seed(0)
     names = recipe("Fine-tune a timm model")
-    assert names["batch"]["image"].shape == (8, 3, 224, 224) and names["loss"].isfinite()
+    assert names["batch"]["image"].shape == (8, 3, 224, 224)
+    files = sorted(Path("fruit").glob("*/?.jpg"))
+    prepare = timm.data.create_transform(**names["config"])
+    images = torch.stack([prepare(Image.open(file)) for file in files])
+    labels = torch.tensor([file.parent.name == "plum" for file in files]).long()
+    with torch.no_grad():
+        scores = names["model"].eval()(images)
+    assert len(files) == 20 and scores.softmax(1)[range(20), labels].min() > 0.6
+
+
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_a_pretrained_model_sees_what_pillow_shows_it(shared_data, library):
+    timm = pytest.importorskip("timm", reason=NO_TORCHVISION)
+    import torch
+    from torchvision.models import ResNet18_Weights
+
+    model = timm.create_model("resnet18.a1_in1k", True).eval()
+    config = timm.data.resolve_model_data_config(model)
+    theirs = timm.data.create_transform(**config)
+    how = {"resize": int(224 / config["crop_pct"]), "interpolation": "bicubic"}
+    if library == "torchvision":
+        theirs, how = ResNet18_Weights.DEFAULT.transforms(), {"resize": 256}
+    mean, std = (torch.tensor(config[name])[:, None, None] for name in ("mean", "std"))
+
+    rows = fl.read_image_folder(shared_data / "images/flowers").select(file="image", image="image")
+    levels, agreements = [], []
+    for batch in rows.decode_image("image", 224, crop="center", **how).batch(20):
+        ours = (torch.tensor(batch["image"]).permute(0, 3, 1, 2) / 255 - mean) / std
+        pillows = torch.stack([theirs(shown(file)) for file in batch["file"]])
+        levels += ((ours - pillows) * std * 255).abs().mean((1, 2, 3)).tolist()
+        with torch.no_grad():
+            agreements += (model(ours).argmax(1) == model(pillows).argmax(1)).tolist()
+    assert len(levels) == 200 and np.mean(levels) < 1 and np.mean(agreements) >= 0.97
 
 
 @pytest.mark.parametrize("resize", [47, 64, 101])
