@@ -44,10 +44,11 @@ def test_random_orders(name):
 
 # These read files that depend on the compressor's or Arrow's version.
 UNPINNED = {"read_parquet", "read_tfrecord"}
+SINCE_VERSION_1 = {"drop"}  # No state of version 1 can have these steps.
 
 
 @pytest.mark.filterwarnings("ignore:skipped")
-@pytest.mark.parametrize("name", [name for name in PIPELINES if name not in UNPINNED])
+@pytest.mark.parametrize("name", sorted(PIPELINES.keys() - UNPINNED - SINCE_VERSION_1))
 def test_states_of_version_1(name, folder):  # noqa: F811
     saved = json.loads((GOLDEN / "states-v1.json").read_text())[name]
     iterator = PIPELINES[name](folder).iterator()
