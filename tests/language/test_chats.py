@@ -8,7 +8,7 @@ from itertools import count, groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from chat_templates import GEMMA, GPT_OSS, LLAMA_3, QWEN_2_5, QWEN_3, TEMPLATES
+from chat_templates import GEMMA, GPT_OSS, LLAMA_3, MISTRAL, QWEN_2_5, QWEN_3, TEMPLATES
 from support import elements, until_error
 
 import feedline as fl
@@ -221,6 +221,48 @@ def test_templates_that_repeat_a_text_or_lose_arguments(jsonl):
         tokenizer = byte_tokenizer(QWEN_2_5.replace(old, new))
         rows = jsonl({"m": [ASK, CALLING | {"tool_calls": [call("f", {"town": 1})]}]})
         assert said in str(until_error(rows.tokenize(tokenizer, "m"))[1])
+
+
+# Like GLM's, it ends a turn only by beginning the next message.
+NO_ENDINGS = """\
+{%- for m in messages %}{{ '<|user|>' if m.role == 'user' else '<|model|>' }}
+{%- if m.role == 'assistant' %}(no thought){% endif %}{{ m.content }}{% endfor %}
+{%- if add_generation_prompt %}<|model|>{% endif %}"""
+
+
+@pytest.mark.parametrize("tags", [False, True])
+@pytest.mark.parametrize("weights", [(1, 0), (0, 1)])
+def test_an_empty_answer_after_an_empty_result(jsonl, tags, weights):
+    tokenizer = byte_tokenizer(QWEN_2_5, tags)
+    answer = {"role": "assistant", "content": "", "weight": weights[1]}
+    chat = [ASK, CALLING | {"weight": weights[0]}, {"role": "tool", "content": ""}, answer]
+    (row,) = elements(jsonl({"m": chat}).tokenize(tokenizer, "m"))
+    calling = 'Wait.\n<call>{"name": "f", "arguments": {"a": 1}}</call><|eot|>'
+    assert learned(tokenizer, row) == [calling if weights[0] else "<|eot|>"]
+
+
+@pytest.mark.parametrize("result", ["", {"degrees": 21}])
+def test_a_result_without_words_is_not_learned(jsonl, result):
+    tokenizer = byte_tokenizer(MISTRAL.replace("{{ m.content }},", "{{ m.content | tojson }},"))
+    reply = {"role": "tool", "tool_call_id": "abcdefghi", "content": result}
+    chat = [ASK, CALLING | {"content": "", "weight": 0}, reply, turns("", "A")[1]]
+    (row,) = elements(jsonl({"m": chat}).tokenize(tokenizer, "m"))
+    assert learned(tokenizer, row) == [" A</s>"]
+
+
+def test_empty_messages_where_a_turn_has_no_ending(jsonl):
+    tokenizer = byte_tokenizer(NO_ENDINGS)
+    (row,) = elements(jsonl({"m": turns("Q", "", "", "")}).tokenize(tokenizer, "m"))
+    assert learned(tokenizer, row) == ["(no thought)<|user|>", "(no thought)"]
+
+
+@pytest.mark.parametrize(("template", "tags"), [(NO_ENDINGS, False), (QWEN_2_5, True)], ids=[0, 1])
+def test_empty_messages_that_cannot_be_found_are_an_error(jsonl, template, tags):
+    branching = template.replace("{{ m.content }}", "{{ m.content and ' ' + m.content }}")
+    chat = turns("Q", "", "", "")
+    chat[-1]["weight"] = 0
+    rows = jsonl({"m": chat}).tokenize(byte_tokenizer(branching, tags), "m")
+    assert "has no answer" in str(until_error(rows)[1])
 
 
 def test_other_spellings(jsonl):

@@ -8,13 +8,13 @@ in its texts. The marks show what was left out, and each turn is found in the ga
 import copy
 import json
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from feedline.language.marks import CLOSE, OPEN, MarkedChat, Part, Span, mark, unmarked
 from feedline.language.messages import Chat
-from feedline.language.templates import Template, shared
+from feedline.language.templates import Template, common_prefix
 
 _GENERATION = re.compile(r"\{%([-+]?)\s*(end)?generation\s*([-+]?)%\}")
 
@@ -59,15 +59,17 @@ class _Rendering:
         self.template, self.learned = template, chat.learned
         self.messages = messages = [template.adapted(message) for message in chat.messages]
         self.turns = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
-        plain = template.apply(messages, chat.tools)
-        self.marked = marked = MarkedChat(messages, chat.tools)
-        self.text, self.places, self.blocks = unmarked(
-            template.apply(marked.messages, marked.tools)
-        )
-        # A template may write the time, which can have moved on between the two.
-        if self.text != unmarked(plain).text:
-            plain = template.apply(messages, chat.tools)
-        if self.text != unmarked(plain).text:
+        plain = unmarked(template.apply(messages, chat.tools)).text
+        # Empty messages get marks too, unless the template writes them otherwise than full ones.
+        for mark_empty in True, False:
+            self.marked = marked = MarkedChat(messages, chat.tools, mark_empty)
+            rendered = template.apply(marked.messages, marked.tools)
+            self.text, self.places, self.blocks = unmarked(rendered)
+            if self.text != plain:  # A template may write the time, which can have moved on.
+                plain = unmarked(template.apply(messages, chat.tools)).text
+            if self.text == plain:
+                break
+        else:
             raise ValueError(
                 "the chat template rewrites this chat's texts, so it is unclear where they go; "
                 "set tokenizer.chat_template to one that writes them as they are"
@@ -86,7 +88,7 @@ class _Rendering:
     def check(self, may_omit: Collection[str]) -> None:
         for number, part in enumerate(self.marked.parts):
             counts = [len(self.places.get(2 * number + end, ())) for end in (0, 1)]
-            if min(counts) == 0 and not self._dropped_on_purpose(part):
+            if min(counts) == 0 and part.kind != "empty" and not self._dropped_on_purpose(part):
                 name, what = self._describe(part)
                 if name not in may_omit:
                     raise ValueError(
@@ -137,7 +139,7 @@ class _Rendering:
     def _check_turn(self, turn: int, spans: list[Span]) -> None:
         for anchor in (self.anchors[index] for index in self.own.get(turn, ())):
             within = any(start <= anchor.place <= stop for start, stop in spans)
-            if not within and anchor.part.kind != "reasoning":
+            if not within and anchor.part.kind not in ("reasoning", "empty"):
                 raise ValueError(
                     f"the chat template has {self._describe(anchor.part)[1]} outside its "
                     "{% generation %} tags; move the tags in tokenizer.chat_template"
@@ -158,15 +160,16 @@ class _Rendering:
 
     def _by_tags(self) -> dict[int, list[Span]]:
         """A block belongs to the latest turn that has begun by its end, or else to the next."""
-        found: dict[int, list[Span]] = {turn: [] for turn in sorted(self.learned)}
+        found: dict[int, list[Span]] = {turn: [] for turn in self.turns}
         latest = index = 0
         for start, stop in self.blocks:
             while index < len(self.anchors) and self.anchors[index].place < stop:
                 latest, index = max(latest, self.anchors[index].part.message), index + 1
             turn = self.turns[min(bisect_left(self.turns, latest), len(self.turns) - 1)]
-            if turn in found:
-                found[turn].append((start, stop))
-        return found
+            found[turn].append((start, stop))
+        if len(self.learned) < len(self.turns):  # Only then does it matter whose a block is.
+            self._check_found(found)
+        return {turn: found[turn] for turn in sorted(self.learned)}
 
     def _by_marks(self) -> dict[int, list[Span]]:
         found, start, first = {}, 0, 0
@@ -182,7 +185,15 @@ class _Rendering:
             # A system prompt may have been moved ahead, to the last question.
             if own and not self._comes_late(turn):
                 first = own[-1] + 1
+        self._check_found(found)
         return found
+
+    def _check_found(self, found: dict[int, list[Span]]) -> None:
+        """If a turn without marks has been given no text, another turn may have got its text."""
+        with_marks = {part.message for part in self.marked.parts}
+        for turn, spans in found.items():
+            if turn not in with_marks and all(start == stop for start, stop in spans):
+                raise _unclear_when_empty(turn)
 
     def _comes_late(self, message: int) -> bool:
         """Whether the text has a later message before this one."""
@@ -196,7 +207,8 @@ class _Rendering:
     def _end_of(self, anchor: _Anchor) -> int:
         """Where the anchor's part ends, short of any white space."""
         trailing = anchor.part.trailing.rstrip()
-        return anchor.place + len(trailing) * self.text.startswith(trailing, anchor.place)
+        is_written = self.text.startswith(trailing, anchor.place)
+        return anchor.place + len(trailing) if is_written else anchor.place
 
     def _start(self, turn: int, first: int, earliest: int) -> int:
         """The model writes all that follows the generation prompt, such as a <think> tag."""
@@ -207,17 +219,18 @@ class _Rendering:
             prompted = template.prompt and text.startswith(template.prompt, place, latest)
             return place + len(template.prompt if prompted else template.header)
         # This turn has no header, so it starts where the message before it would end a prompt.
-        if before and before.part.message == turn - 1 and self.messages[turn - 1]["role"] != "user":
-            previous = bisect_right(self.turns, turn - 1) - 1
-            since = self.marked.messages[self.turns[previous] : turn] if previous >= 0 else []
-            rendered = template.after_question(*since, prompt=True)
+        # A tool's result may have no text to mark, and then the latest mark is in the call.
+        previous = self.turns[max(bisect_left(self.turns, turn) - 1, 0)]
+        is_marked = before and min(previous, turn - 1) <= before.part.message < turn
+        if before and is_marked and self.messages[turn - 1]["role"] != "user":
+            rendered = template.after_question(*self.marked.messages[previous:turn], prompt=True)
             earliest, prompt = before.place, _after(rendered, before)
         else:
             prompt = unmarked(template.after_question(prompt=True)).text
         if prompt and (place := text.find(prompt, earliest, latest)) >= 0:
             return place + len(prompt)
         gap = text[earliest:latest]
-        if size := shared(gap.lstrip(), prompt.lstrip()):
+        if size := common_prefix(gap.lstrip(), prompt.lstrip()):
             return latest - len(gap.lstrip()) + size
         if turn not in self.own and turn in self.learned:
             raise _unclear(turn)
@@ -232,21 +245,29 @@ class _Rendering:
             if not rendered:
                 raise _unclear(turn)
             rest = text[last.place : latest]
-            stop = last.place + len(rest[: shared(rest, _after(rendered, last))].rstrip())
+            alike = rest[: common_prefix(rest, _after(rendered, last))]
+            stop = last.place + len(alike.rstrip())
             if found := ending.match(text, stop):
                 return found.end()
             # Special tokens may follow the turn's ending. Other text shows it to be an argument's.
             ends = [found.end() for found in ending.finditer(text, last.place, stop)]
             special = self.template.special
             return next((end for end in ends if not special.sub("", text[end:stop]).strip()), stop)
-        if last and last.part.kind == "content":
+        if last and last.part.kind in ("content", "empty"):
             trailing, trimmed = last.part.trailing, self._end_of(last)
             whole = last.place + len(trailing) if text.startswith(trailing, last.place) else trimmed
             found = ending.match(text, whole) or ending.match(text, trimmed)
             return found.end() if found else whole
         stop = self._end_of(last) if last else start
         ends = [found.end() for found in ending.finditer(text, stop, latest)] or [stop]
-        return ends[0] if self.template.endings else ends[-1]
+        if self.template.endings:
+            return ends[0]
+        # This template ends a turn only by beginning the next message.
+        if turn == len(self.messages) - 1:
+            return latest
+        if turn + 1 not in self.own:
+            raise _unclear_when_empty(turn)
+        return ends[-1]
 
 
 def _after(rendered: str, anchor: _Anchor) -> str:
@@ -265,9 +286,18 @@ def _unclear(turn: int) -> ValueError:
     )
 
 
+def _unclear_when_empty(turn: int) -> ValueError:
+    return ValueError(
+        f"message {turn}, the assistant's, has no answer, and it is unclear where the chat "
+        "template puts it; fill it in with a map, or leave such chats out with ignore_errors()"
+    )
+
+
 def _marked(template: str) -> str:
-    """The template, writing a mark for each generation tag. Transformers' own way to find those
-    tags works for one thread at a time."""
+    """The template, changed to write a mark for each generation tag.
+
+    Transformers' own way to find those tags works for only one thread at a time.
+    """
 
     def for_tag(tag: re.Match[str]) -> str:
         return f"{{%{tag[1]} if true %}}{CLOSE if tag[2] else OPEN}{{% endif {tag[3]}%}}"

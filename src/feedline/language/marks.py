@@ -22,7 +22,7 @@ class Part(NamedTuple):
     """One thing that a row says. Part n has the mark 2n at its start, and 2n + 1 at its end."""
 
     message: int  # -1 for a tool's description
-    kind: str  # "content", "reasoning", "tool_calls" or "tools"
+    kind: str  # "content", "empty" for a blank content, "reasoning", "tool_calls" or "tools"
     name: str  # of the tool, if it has one
     trailing: str  # what the text has after its second mark
 
@@ -36,8 +36,9 @@ class Unmarked(NamedTuple):
 class MarkedChat:
     """A copy of a chat and its tools, with a pair of marks in each part."""
 
-    def __init__(self, chat: list[Message], tools: list[Message] | None) -> None:
+    def __init__(self, chat: list[Message], tools: list[Message] | None, mark_empty: bool) -> None:
         self.parts: list[Part] = []
+        self._mark_empty = mark_empty
         self.messages = [self._message(number, message) for number, message in enumerate(chat)]
         self.tools = tools and [self._tool(tool) for tool in tools]
 
@@ -63,6 +64,8 @@ class MarkedChat:
             marked["content"] = self._content(content, number)
         if "tool_calls" in message:
             marked["tool_calls"] = [self._call(call, number) for call in message["tool_calls"]]
+        elif self._mark_empty and isinstance(content, str) and not content.strip():
+            marked["content"] = self._with_marks("", Part(number, "empty", "", content))
         return marked
 
     def _content(self, content: Any, number: int) -> Any:
@@ -85,9 +88,13 @@ class MarkedChat:
         stop = len(text) - _TRAILING_REVERSED.match(text[::-1]).end()  # type: ignore[union-attr]
         if start >= stop:
             start, stop = len(text) - len(text.lstrip()), len(text.rstrip())
+        part = Part(message, kind, name, text[stop:])
+        return text[:start] + self._with_marks(text[start:stop], part)
+
+    def _with_marks(self, text: str, part: Part) -> str:
         first = 2 * len(self.parts)
-        self.parts.append(Part(message, kind, name, text[stop:]))
-        return f"{text[:start]}{mark(first)}{text[start:stop]}{mark(first + 1)}{text[stop:]}"
+        self.parts.append(part)
+        return f"{mark(first)}{text}{mark(first + 1)}{part.trailing}"
 
 
 def mark(number: int) -> str:

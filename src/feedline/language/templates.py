@@ -27,8 +27,8 @@ def _calling(arguments: Any, content: str = "") -> Message:
     return {"role": "assistant", "content": content, "tool_calls": [call]}
 
 
-def shared(one: str, other: str) -> int:
-    """The length of the common prefix, short of a tag in which the texts part."""
+def common_prefix(one: str, other: str) -> int:
+    """The length of the common prefix, without a tag in the middle of which the texts differ."""
     if one.startswith(other) or other.startswith(one):
         return min(len(one), len(other))
     size = next(n for n, (mine, theirs) in enumerate(zip(one, other)) if mine != theirs)
@@ -145,14 +145,14 @@ class Template:
     def prompt(self) -> str:
         """What `add_generation_prompt` adds."""
         prompted = self._sample(prompt=True)
-        return prompted[shared(self._sample(), prompted) :]
+        return prompted[common_prefix(self._sample(), prompted) :]
 
     @cached_property
     def header(self) -> str:
         """What begins each of the assistant's turns, and is given to the model. It may be empty."""
         before = self._sample(_REPLY, _ASK).partition(_ANSWER)[0]
-        before = before[shared(self._sample(), before) :]
-        header = before[: shared(before, self.prompt)] if self.prompt else before.rstrip(" ")
+        before = before[common_prefix(self._sample(), before) :]
+        header = before[: common_prefix(before, self.prompt)] if self.prompt else before.rstrip(" ")
         return header if header.strip() else ""
 
     @cached_property
@@ -172,11 +172,8 @@ class Template:
         """What ends the last turn, and what ends the others."""
         last = self._sample(_REPLY).partition(_ANSWER)[2]
         midway = self._sample(_REPLY, _ASK).partition(_ANSWER)[2]
-        always, eos, special = (
-            last[: shared(last, midway)],
-            self._tokenizer.eos_token,
-            self.special,
-        )
+        always = last[: common_prefix(last, midway)]
+        eos, special = self._tokenizer.eos_token, self.special
 
         def up_to_stop(text: str) -> str:
             """Up to the token at which generating would stop."""
