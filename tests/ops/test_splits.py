@@ -253,3 +253,55 @@ def test_a_generator_that_is_used_up_is_an_error():
     with pytest.raises(ValueError, match="gave rows before"):
         list(rows)
     assert list(fl.from_generator(list).repeat(2)) == []
+
+
+def windows(rows, reduce):
+    return rows.group_by_window(lambda row: row % 3, lambda _, window: reduce(window), 8)
+
+
+def copied(window):
+    return fl.from_tensor_slices(np.array(list(window)))
+
+
+def values_in_any_epoch(part):
+    return {int(n) for epoch in range(3) for e in part.iterator(epoch) for n in np.ravel(e)}
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        lambda rows: windows(rows.shuffle(), lambda window: window.batch(4)),
+        lambda rows: windows(rows.shuffle(), copied),
+        lambda rows: windows(rows, lambda window: window.shuffle().batch(4)),
+        lambda rows: windows(rows, lambda window: window.window(3, 1)),
+        lambda rows: rows.shuffle().window(4).unbatch(),
+        lambda rows: rows.map(lambda n: [n, n]).shuffle().pack(8).unbatch(),
+        lambda rows: rows.shuffle().batch(4).batch(2).unbatch(),
+        lambda rows: rows.shuffle().batch(4).map(lambda batch: batch[:3]).unbatch(),
+    ],
+)
+def test_groups_that_would_leak_are_refused(group):
+    grouped = group(fl.range(120))
+    train, valid = map(values_in_any_epoch, grouped.split([0.5, 0.5], strict=False))
+    assert train & valid
+    for read in list, lambda part: list(fl.Loader(part.ragged_batch(2))):
+        with pytest.raises(ValueError, match="strict=False"):
+            read(grouped.split([0.5, 0.5])[0])
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        lambda rows: windows(rows.shuffle(), lambda window: window),
+        lambda rows: windows(rows.shuffle(), lambda window: window.batch(4)).unbatch(),
+        lambda rows: windows(rows, lambda window: window.batch(4)).shuffle(),
+        lambda rows: windows(rows, copied),
+        lambda rows: rows.window(4).shuffle().unbatch(),
+        lambda rows: rows.shuffle().batch(4).batch(2).unbatch().unbatch(),
+        lambda rows: rows.shuffle().batch(4).map(np.abs).unbatch(),
+        lambda rows: rows.batch(4).map(lambda batch: batch.repeat(2)).shuffle().unbatch(),
+    ],
+)
+def test_groups_that_cannot_leak_are_split(group):
+    train, valid = map(values_in_any_epoch, group(fl.range(120)).split([0.5, 0.5]))
+    assert train and valid and sorted([*train, *valid]) == list(range(120))

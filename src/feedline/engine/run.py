@@ -16,7 +16,7 @@ from feedline.config import MIB, Options, current_options
 from feedline.data.block import Block
 from feedline.data.columns import Numbers
 from feedline.data.cursor import START, Cursor
-from feedline.data.origins import Lineage, Origins
+from feedline.data.origins import Lineage, Origins, first_origins
 from feedline.data.structure import Nest
 from feedline.engine.budget import Budget
 from feedline.engine.executor import Closed, Executor, OrderedMap, stop
@@ -30,6 +30,8 @@ from feedline.state.upgrade import NUMBERED_SEEDS, without_numbered_seeds
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Observer = Callable[[Node, Iterator[Block]], Iterator[Block]]
+# It is called with a step such as `flat_map`, and the plan of a dataset that its function made.
+InnerPlanHook = Callable[[Node, Node], None]
 Blocks = Generator[Block, None, None]
 
 # Each step nests a few Python frames, so a longer chain goes on in a thread with a new stack.
@@ -108,9 +110,7 @@ class Run:
     inline: bool = False  # whether `map` works on the calling thread, whose cache is warm
     local_streams: range = range(1)  # those that this process reads
     lineage: Lineage | None = None  # if set, nodes that merge rows note which ones they merged
-    on_inner_plan: Callable[[Node], None] | None = (
-        None  # told of each dataset that `flat_map` makes
-    )
+    on_inner_plan: InnerPlanHook | None = None
 
     @classmethod
     def start(
@@ -239,6 +239,21 @@ class Run:
     def for_input(self, number: int) -> Run:
         """Gives an input keys of its own, since two inputs may have the same origins."""
         return replace(self, salt=derive("input", self.salt, number))
+
+    def for_inner_plan(
+        self, plan: Node, made_from: Block, counter: EpochCounter, number: int, salt: int
+    ) -> Run:
+        """The run of a numbered dataset that a user's function made from some rows."""
+        return replace(
+            self,
+            epochs={},
+            epoch=self.epoch_of(counter),
+            keyed=self.keyed or plan.has("needs_keys"),
+            observer=None,
+            path=(*self.path, number),
+            salt=salt,
+            parent=int(first_origins(made_from)[0]),
+        )
 
     # Seeds and origins
 

@@ -110,15 +110,21 @@ class Rows(Unary):
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         for block in run.open(self.input):
             while block.origins.rank and any(column.rank for column in leaves(block.data)):
-                sizes = as_lists(block.origins).offsets
-                for column in leaves(block.data):
-                    if not column.rank or not np.array_equal(as_lists(column).offsets, sizes):
-                        raise ValueError(
-                            "a function changed the size of these batches, so their rows are "
-                            "unclear; if the first axis is still the rows, call unbatch() first"
-                        )
+                if not keeps_batch_sizes(block):
+                    raise ValueError(
+                        "a function changed the size of these batches, so their rows are "
+                        "unclear; if the first axis is still the rows, call unbatch() first"
+                    )
                 block = unbatch(block.with_data(map_leaves(as_lists, block.data)))
             yield block
+
+
+def keeps_batch_sizes(block: Block) -> bool:
+    """Whether each field of each batch still has an item for each of the batch's origins."""
+    if not (len(block) and block.origins.rank):
+        return True
+    offsets = as_lists(block.origins).offsets
+    return all(c.rank and np.array_equal(as_lists(c).offsets, offsets) for c in leaves(block.data))
 
 
 def as_sequences(run: Run, block: Block, purpose: str) -> Block:

@@ -10,8 +10,8 @@ from feedline.data.columns import Index, offsets_of
 from feedline.data.cursor import START, Cursor, Point
 from feedline.data.feed import Compactor
 from feedline.engine.progress import rows_in, with_progress
-from feedline.engine.run import Run
-from feedline.plan.node import Node, Unary, tuning
+from feedline.engine.run import InnerPlanHook, Run
+from feedline.plan.node import Unary, tuning
 from feedline.sources.cached import CachedRows, StoredPass, gathered, value_bytes, with_pass_keys
 from feedline.sources.partitions import PartitionedSource
 from feedline.state.upgrade import has_flat_map
@@ -19,7 +19,7 @@ from feedline.state.upgrade import has_flat_map
 
 class Recording(NamedTuple):
     add: Callable[[Block], None]
-    on_inner_plan: Callable[[Node], None] | None = None
+    on_inner_plan: InnerPlanHook | None = None
 
 
 class CacheStore(Protocol):

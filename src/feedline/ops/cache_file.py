@@ -82,13 +82,13 @@ class FileStore:
         table = [np.zeros((0, 2), np.int64)]  # the rows and the bytes of each record
         listings: dict[str, str | None] = {}
 
-        def on_inner_plan(plan: Node) -> None:
+        def on_inner_plan(step: Node, plan: Node) -> None:
             """The files that `flat_map` opens are in no plan, so they are noted as they come."""
             for node in plan.walk():
                 for entry in node.local_paths():
                     listings[entry] = listings.get(entry) or _listing_digest(entry)
             if run.on_inner_plan:
-                run.on_inner_plan(plan)
+                run.on_inner_plan(step, plan)
 
         def add(block: Block) -> None:
             nonlocal size

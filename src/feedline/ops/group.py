@@ -1,7 +1,7 @@
 """Operators that go by a key: `unique` and `group_by_window`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from feedline.data.block import Block, join
 from feedline.data.columns import Column, Index, is_json
 from feedline.data.cursor import START, Cursor, Point
 from feedline.data.lists import describe_type
-from feedline.data.origins import Origins, first_origins
+from feedline.data.origins import Origins
 from feedline.data.structure import Nest, map_leaves
 from feedline.data.values import OneType
 from feedline.engine.run import Run
@@ -147,17 +147,10 @@ class GroupByWindow(Unary):
             raise TypeError(
                 f"reduce_func must return a dataset, such as window.batch(n), not {excerpt(result)}"
             )
-        inner = replace(
-            run,
-            epochs={},
-            epoch=run.epoch_of(self.counter),
-            keyed=run.keyed or plan.has("needs_keys"),
-            observer=None,
-            path=(*run.path, number),
-            salt=derive("window", run.salt, number, run.stream),
-            parent=int(first_origins(rows)[0]),
-        )
-        return inner.execute(plan)
+        if run.on_inner_plan:
+            run.on_inner_plan(self, plan)
+        salt = derive("window", run.salt, number, run.stream)
+        return run.for_inner_plan(plan, rows, self.counter, number, salt).execute(plan)
 
 
 def _point(waiting: list[_Window], position: int, cursor: Cursor, done: int) -> Point:

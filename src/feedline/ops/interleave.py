@@ -7,7 +7,6 @@ from typing import Any
 from feedline.data.block import Block
 from feedline.data.cursor import START, Cursor, Json, Point
 from feedline.data.feed import Feed
-from feedline.data.origins import first_origins
 from feedline.data.values import OneType
 from feedline.engine.interleaver import Interleaver
 from feedline.engine.run import Run
@@ -132,7 +131,7 @@ class _Datasets:
             self._note(error, element)
             raise
         if self._run.on_inner_plan:
-            self._run.on_inner_plan(plan)
+            self._run.on_inner_plan(self._node, plan)
         return plan
 
     def _salt(self, element: Block, number: int) -> int:
@@ -144,17 +143,8 @@ class _Datasets:
         return derive("element", int(element.keys[0]))
 
     def _blocks(self, element: Block, plan: Node, number: int, cursor: Cursor) -> Iterator[Block]:
-        run = self._inner
-        inner = replace(
-            run,
-            epochs={},
-            epoch=run.epoch_of(self._node.counter),
-            keyed=run.keyed or plan.has("needs_keys"),
-            observer=None,
-            path=(*run.path, number),
-            salt=self._salt(element, number),
-            parent=int(first_origins(element)[0]),
-        )
+        salt = self._salt(element, number)
+        inner = self._inner.for_inner_plan(plan, element, self._node.counter, number, salt)
         try:
             for block in inner.execute(plan, cursor):
                 yield block.with_data(self._types.check(block.data))

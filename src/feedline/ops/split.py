@@ -14,7 +14,8 @@ from feedline.data.columns import Array, Index
 from feedline.data.cursor import Point
 from feedline.data.origins import first_origins
 from feedline.engine.run import Run
-from feedline.ops.batch import Unbatch
+from feedline.ops.batch import Unbatch, keeps_batch_sizes
+from feedline.ops.group import GroupByWindow, WindowRows
 from feedline.ops.lottery import KeyField, Lottery, Strata, key_field
 from feedline.ops.map import RowFilter
 from feedline.ops.positions import Take
@@ -27,7 +28,6 @@ from feedline.sources.npy import NpyRows
 from feedline.sources.tokens import ReadTokens
 from feedline.storage.store import File
 
-_MOVING = "split would deal these rows again if the data grew, since {}. If it never will, pass {}"
 _ANYWAY = "strict=False to split"
 _CROWDED = 10  # rows for each origin, from which the number of origins limits the parts
 _IN_A_PART, _PLENTY = 3, 100  # origins that the smallest part needs, and that always suffice
@@ -74,15 +74,7 @@ class Split(RowFilter):
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         if not (self.strict and self.goes_by_origin):
             return super().read(run, point)
-
-        def check_inner(plan: Node) -> None:
-            # Rows that come from no file keep the outer element's origin, and so stay together.
-            if any(files_of(node) for node in plan.walk()):
-                _check_elements(plan, by_origin=True)
-            if run.on_inner_plan:
-                run.on_inner_plan(plan)
-
-        return super().read(replace(run, on_inner_plan=check_inner), point)
+        return super().read(_with_leak_checks(run, self.input), point)
 
     def verdicts(self, run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Any]]:
         if not self.goes_by_origin:
@@ -159,7 +151,7 @@ def split(
     if strict:
         _check_elements(plan, by_origin=by is None)
     if strict and by is None:
-        for node in _back_from(plan, lambda step: step.shares_origins and step.calls_user_code):
+        for node in _back_from(plan, _makes_datasets):
             _check_growth(node)  # Inside `flat_map`, files give rows origins of their own.
         subfolders = _subfolders(plan)
     # A part that is split again needs lots of its own, as the earlier ones all lie in its range.
@@ -212,17 +204,98 @@ def _check_growth(node: Node) -> None:
             f"give the reader that one as root= (today it is {root!r}), or pass by= to split"
         )
     if reason:
-        raise ValueError(_MOVING.format(reason, _ANYWAY))
+        raise ValueError(
+            f"split would deal these rows again if the data grew, since {reason}. "
+            f"If it never will, pass {_ANYWAY}"
+        )
 
 
-def _check_elements(plan: Node, by_origin: bool) -> None:
+def _makes_datasets(step: Node) -> bool:
+    """Whether a user's function makes its elements as datasets, as that of `flat_map` does."""
+    return step.shares_origins and step.calls_user_code
+
+
+def _batches_anew(step: Node) -> bool:
+    """Whether it may make other batches in each epoch."""
+    return (step.makes_batches or isinstance(step, GroupByWindow)) and step.reshuffles
+
+
+def _with_unbatches(plan: Node, unbatches: int = 0) -> Iterator[tuple[Node, int]]:
+    """The plan's nodes, each with how many batch axes later steps take off its elements."""
+    pending = [(plan, unbatches)]
+    while pending:
+        node, unbatches = pending.pop()
+        yield node, unbatches
+        if isinstance(node, Unbatch):
+            unbatches += 1
+        elif _makes_datasets(node):
+            unbatches = 0
+        elif node.groups_rows:
+            unbatches = max(unbatches - 1, 0)
+        pending += [(source, unbatches) for source in node.inputs]
+
+
+def _lasting_groups(plan: Node, by_origin: bool, unbatches: int = 0) -> list[Node]:
+    """The steps that group rows which a split can then no longer tell apart.
+
+    `unbatch` gives the rows of a batch their origins back. The items of a window or a pack all keep
+    the origin of its first row, so only their values can tell them apart.
+    """
+    if not by_origin:
+        return [n for n in _back_from(plan, lambda s: isinstance(s, Unbatch)) if n.groups_rows]
+    nodes = _with_unbatches(plan, unbatches)
+    return [n for n, undone in nodes if n.groups_rows and not (undone and n.makes_batches)]
+
+
+def _regrouped(step: str) -> ValueError:
+    return ValueError(
+        f"split after a shuffle and {step} does not hold rows out: each epoch groups them anew, "
+        f"so they leak between the parts; split first, or pass {_ANYWAY}"
+    )
+
+
+def _with_leak_checks(run: Run, plan: Node) -> Run:
+    """A run that refuses the leaks which show only once the plan's functions have been called."""
+    unbatches = dict(_with_unbatches(plan))
+    shuffled_batches = {
+        node.input
+        for node in unbatches
+        if isinstance(node, Unbatch) and any(map(_batches_anew, node.walk()))
+    }
+
+    def check_inner(step: Node, inner: Node) -> None:
+        _check_inner_plan(step, inner, unbatches.get(step, 0))
+        if run.on_inner_plan:
+            run.on_inner_plan(step, inner)
+
+    def check_sizes(block: Block) -> Block:
+        if not keeps_batch_sizes(block):
+            raise _regrouped("a function that changes the size of its batches")
+        return block
+
+    def observe(node: Node, blocks: Iterator[Block]) -> Iterator[Block]:
+        blocks = run.observer(node, blocks) if run.observer else blocks
+        return map(check_sizes, run.owning(blocks)) if node in shuffled_batches else blocks
+
+    return replace(run, on_inner_plan=check_inner, observer=observe)
+
+
+def _check_inner_plan(step: Node, inner: Node, unbatches: int) -> None:
+    """Rows that a function makes in memory get the origin of its first row, and stay together."""
+    sources = [node for node in inner.walk() if not node.inputs]
+    has_own_origins = [isinstance(node, WindowRows) or bool(files_of(node)) for node in sources]
+    if any(has_own_origins):
+        _check_elements(inner, by_origin=True, unbatches=unbatches)
+    windows_vary = isinstance(step, GroupByWindow) and step.reshuffles
+    if windows_vary and (not has_own_origins[0] or _lasting_groups(inner, True, unbatches)):
+        raise _regrouped(step.kind)
+
+
+def _check_elements(plan: Node, by_origin: bool, unbatches: int = 0) -> None:
     """Refuses elements that share rows, in one epoch or across epochs."""
-    for node in _back_from(plan, lambda step: isinstance(step, Unbatch)):
-        if node.groups_rows and node.reshuffles:
-            raise ValueError(
-                f"split after a shuffle and {node.kind} does not hold rows out: each epoch groups "
-                f"them anew, so they leak between the parts; split first, or pass {_ANYWAY}"
-            )
+    for node in _lasting_groups(plan, by_origin, unbatches):
+        if node.reshuffles:
+            raise _regrouped(node.kind)
     for node in plan.walk():
         if by_origin and isinstance(node, Window) and node.overlaps:
             raise ValueError(

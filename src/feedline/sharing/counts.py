@@ -214,7 +214,7 @@ class StoredCounts(Counts):
         with Run.start(
             self.plan,
             **self.draws._asdict(),
-            on_inner_plan=lambda plan: inner.add(plan.has("needs_keys")),
+            on_inner_plan=lambda _, plan: inner.add(plan.has("needs_keys")),
         ) as run:
             run.shared.skipped.quiet = True
             keyed = replace(run, keyed=True)  # `flat_map` needs keys.
