@@ -107,3 +107,26 @@ def test_an_open_writer_is_closed_unless_the_program_fails(ending, files, tmp_pa
     script = f"import feedline as fl; w = fl.TFRecordWriter('a'); w.write(b'x'); {ending}"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=False)
     assert os.listdir(tmp_path) == files
+
+
+def test_a_masked_cell_never_shows_what_lies_under_it():
+    def masked(values, dtype=None):
+        return list(fl.from_tensor_slices(np.ma.array(values, dtype, mask=[False, True])))
+
+    assert masked(["a", "hidden"]) == ["a", ""]
+    assert masked([b"a", b"hidden"]) == [b"a", b""]
+    assert list(map(str, masked(["2020-01-01", "2020-01-02"], "M8[D]"))) == ["2020-01-01", "NaT"]
+    assert list(map(str, masked([1.5, 2.5], ">f4"))) == ["1.5", "nan"]
+
+
+def test_the_remedy_for_a_missing_integer_suits_its_source():
+    gapped = np.ma.array([1, 2], mask=[False, True])
+    for source in fl.from_indexable, fl.from_tensor_slices:
+        with pytest.raises(fl.DataError, match=r"record 1: .*NaN; fill it in first"):
+            list(source(gapped))
+        assert list(source(gapped.filled(0))) == [1, 0]
+
+    table = pa.table({"a": [1, None, 2**60], "b": [4, 5, 6]})
+    with pytest.raises(fl.DataError, match="pass defaults= to the reader"):
+        list(fl.from_arrow(table).select(x=["a", "b"]))  # The reader has no field "x" to name.
+    assert list(fl.from_arrow(table, defaults=0).select(x=["a", "b"]).at(1)["x"]) == [0, 5]

@@ -84,3 +84,9 @@ def test_a_state_is_refused_by_windows_of_other_series():
         state = windows.state_dict()
     with pytest.raises(ValueError, match="had by = 'key'"):
         table([0, 0, 1, 1]).window(2).iterator().load_state_dict(state)
+
+
+def test_batching_short_windows_advises_dropping_them():
+    with pytest.raises(fl.DataError, match=r"drop_remainder=True to the earlier window\(\)"):
+        list(fl.range(10).window(3).shuffle().batch(4))
+    assert fl.range(10).window(3, drop_remainder=True).batch(4).at(0).shape == (3, 3)

@@ -33,7 +33,7 @@ class BatchMethods(DatasetBase):
     @must_use
     def batch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
         """Stacks `batch_size` elements of equal shape. The last batch may be short."""
-        return self._batched(Batch, batch_size, drop_remainder, collate.dense)
+        return self._batched(Batch, batch_size, drop_remainder, collate.dense_after(self._plan))
 
     @must_use
     def padded_batch(

@@ -17,6 +17,7 @@ from feedline.errors import DataError, printable
 ROW_BITS = 40
 ROW_MASK = (1 << ROW_BITS) - 1
 _MOST_SOURCES = 1 << (63 - ROW_BITS)
+_PASS_DEFAULTS = "; pass defaults="  # how the remedy for a missing value begins
 
 
 class Source(NamedTuple):
@@ -77,7 +78,13 @@ class Origins:
         return f"{start}row {number} of {printable(file)}"
 
     def error(self, reason: str, block: Block, row: int) -> DataError:
-        file, number = self.locate(int(first_origins(block)[row]))
+        return self._error_at(reason, int(first_origins(block)[row]))
+
+    def _error_at(self, reason: str, origin: int) -> DataError:
+        file, number = self.locate(origin)
+        cause, remedy, _ = reason.partition(_PASS_DEFAULTS)
+        if remedy and not _takes_defaults(file):
+            reason = f"{cause}; fill it in first, as a masked array's filled(value) does"
         return DataError(reason, file, record=number)
 
     def cut_at_first(self, faults: Sequence[tuple[int, str]], block: Block) -> Block:
@@ -95,19 +102,25 @@ class Origins:
 
         def examine(name: str, column: Column, path: list[Any]) -> None:
             if fault := column.first_undeliverable():
-                nested = len(path) > 1 or column.rank > block.origins.rank
-                reason = _with_nested_remedy(fault[1], path) if nested else fault[1]
-                found.append((fault[0], name, reason, column))
+                found.append((fault[0], f"{name} {fault[1]}", path, column))
 
         paths = optree.tree_map_with_path(lambda path, _: list(path), block.data)
         map_named(examine, block.data, paths)
-        row, name, reason, column = min(found, key=lambda fault: fault[0])
+        row, reason, path, column = min(found, key=lambda fault: fault[0])
         bounds, origins = flatten(block.origins.slice(row, row + 1))
         _, values = flatten(column.slice(row, row + 1))
         inner = values.first_undeliverable()  # In a batch, name the row itself.
         place = inner[0] * int(bounds[-1]) // len(values) if inner else 0
-        file, number = self.locate(int(origins.stacked()[place]))
-        return block.failing_at(row, DataError(f"{name} {reason}", file, record=number))
+        origin = int(origins.stacked()[place])
+        in_list = column.rank - leaf_of(column).rank > block.origins.rank
+        if (in_list or len(path) > 1) and _takes_defaults(self.locate(origin)[0]):
+            reason = _with_nested_remedy(reason, path)
+        return block.failing_at(row, self._error_at(reason, origin))
+
+
+def _takes_defaults(source: str) -> bool:
+    """Whether the function that made a source has `defaults=`. Most that read no file do not."""
+    return source == "<from_arrow>" or not source.startswith("<")
 
 
 def _with_nested_remedy(reason: str, path: list[Any]) -> str:
@@ -116,7 +129,7 @@ def _with_nested_remedy(reason: str, path: list[Any]) -> str:
     It suggests no default, since only the user knows what an absent value means. A chat's turn
     without a weight counts fully, for instance, and 0 would leave it out of training.
     """
-    cause, remedy, _ = reason.partition("; pass defaults=")
+    cause, remedy, _ = reason.partition(_PASS_DEFAULTS)
     if not (remedy and path and all(isinstance(key, str) for key in path)):
         return reason
     return (

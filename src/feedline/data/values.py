@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optree
 
 from feedline import _native
-from feedline.data.columns import Column, JsonValues, Numbers, Strings, is_json, offsets_of
+from feedline.data.columns import Column, Dense, JsonValues, Numbers, Strings, is_json, offsets_of
 from feedline.data.lists import (
     Lists,
     as_lists,
@@ -42,10 +42,9 @@ def to_column(values: Any) -> Column:
     array = np.asarray(values)
     if array.ndim == 0 or isinstance(values, Mapping):
         raise TypeError(f"expected an array or a list of rows, not {excerpt(values)}")
+    if np.ma.is_masked(values) and array.dtype.kind in "iufbcMmUS":
+        return _masked_column(values)
     if array.dtype.kind in "iufbcMm":
-        if np.ma.is_masked(values):
-            filler = np.nan if array.dtype.kind == "f" else 0
-            return Numbers(values.filled(filler).copy(), ~values.mask)
         return Numbers(array.astype(array.dtype.newbyteorder("="), order="C"))
     if is_json(array.dtype):
         flat: Column = JsonValues.from_values(array.flat)
@@ -60,6 +59,15 @@ def to_column(values: Any) -> Column:
     if isinstance(flat, Strings | Numbers):
         return flat.reshape(len(array), (*array.shape[1:], *flat.shape))
     return flat if array.ndim == 1 else to_column(array.tolist())
+
+
+def _masked_column(values: Any) -> Column:
+    """A masked cell is a missing value, whatever lies under the mask."""
+    gap = {"f": np.nan, "c": np.nan, "M": "NaT", "m": "NaT", "U": "", "S": b""}
+    filler = np.array(gap.get(values.dtype.kind, 0), values.dtype)
+    column = cast(Dense, to_column(np.where(values.mask, filler, values.data)))
+    column.valid = ~values.mask.ravel() if isinstance(column, Strings) else ~values.mask
+    return column
 
 
 def _text_column(texts: Any) -> Strings:

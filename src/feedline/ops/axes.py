@@ -20,13 +20,19 @@ Sizes: TypeAlias = list[int | None]  # for each axis, the length to pad to if th
 _ROWS = 32
 
 
+def longest_between(lengths: Index, bounds: Index) -> Index:
+    """The greatest of the lengths between each two bounds, or 0 where there are none."""
+    longest = np.maximum.reduceat(np.append(lengths, 0), bounds[:-1])
+    return np.where(bounds[1:] > bounds[:-1], longest, 0)
+
+
 def shapes_of(column: Column) -> tuple[Index, Index]:
     """Each row's greatest length along each axis, and whether the row is a rectangular array."""
     bounds: Index = np.arange(len(column) + 1)
     shapes, rectangular = [], np.ones(len(column), bool)
     while column.rank:
         lists, counts = as_lists(column), np.diff(bounds)
-        shapes.append(np.maximum.reduceat(np.append(lists.lengths, 0), bounds[:-1]) * (counts > 0))
+        shapes.append(longest_between(lists.lengths, bounds))
         bounds, column = lists.offsets[bounds], lists.child
         rectangular &= (np.diff(bounds) == shapes[-1] * counts) & (not lists.ragged)
     return np.stack(shapes, axis=1), rectangular

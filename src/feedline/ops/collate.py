@@ -1,6 +1,7 @@
 """Turning groups of rows into batches: dense, ragged or padded."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
@@ -24,7 +25,9 @@ from feedline.data.structure import Nest, leaves, map_leaves, map_named, rebuild
 from feedline.data.values import to_column
 from feedline.engine.run import Run
 from feedline.errors import no_field
-from feedline.ops.axes import Axes, Sizes, first_misfit, shapes_of
+from feedline.ops.axes import Axes, Sizes, first_misfit, longest_between, shapes_of
+from feedline.plan.node import Node
+from feedline.plan.rewrite import peel
 
 Fields: TypeAlias = tuple[str | int, ...]  # keys of a dict, or positions in a tuple
 # For each masked field, or under None for the whole element, the axis or axes of its mask.
@@ -53,7 +56,10 @@ def _unless_faulty(run: Run, rows: Block, batches: Block, faults: list[tuple[int
     return batches.failing_at(before, run.origins.error(reason, rows, row))
 
 
-def dense(run: Run, rows: Block, offsets: Index) -> Block:
+_PAD = "use padded_batch or ragged_batch for shapes that differ"
+
+
+def dense(run: Run, rows: Block, offsets: Index, remedy: str = _PAD) -> Block:
     faults: list[tuple[int, str]] = []
 
     def check(name: str, batches: Lists) -> Column:
@@ -65,16 +71,22 @@ def dense(run: Run, rows: Block, offsets: Index) -> Block:
         while isinstance(level, Lists) and not level.ragged:
             if pair := Lists(bounds, level).first_uneven():
                 one, other = (level.lengths[item] for item in pair)
-                reason = (
-                    f"{name} has length {other} here and {one} earlier in the batch; "
-                    "use padded_batch or ragged_batch for shapes that differ"
-                )
+                reason = f"{name} has length {other} here and {one} earlier in the batch; {remedy}"
                 faults.append((int(starts.searchsorted(pair[1], "right")) - 1, reason))
             bounds, starts, level = level.offsets[bounds], level.offsets[starts], level.child
         return Lists(offsets, elements)
 
     batches = group(run, rows, offsets)
     return _unless_faulty(run, rows, batches.with_data(map_named(check, batches.data)), faults)
+
+
+def dense_after(plan: Node) -> Collate:
+    """`dense` for a plan's elements. If the last of those may be short, its error says so."""
+    step = peel(plan, lambda step: not step.groups_rows)[0]
+    if step.kind in ("window", "batch") and not step.settings()["drop_remainder"]:
+        short = f"pass drop_remainder=True to the earlier {step.kind}() to leave out short ones"
+        return partial(dense, remedy=f"{short}, or {_PAD}")
+    return dense
 
 
 def ragged(run: Run, rows: Block, offsets: Index) -> Block:
@@ -275,12 +287,12 @@ def pad(
             break
         lists = as_lists(column)
         lengths = lists.lengths
-        widths = np.maximum.reduceat(np.append(lengths, 0), bounds[:-1]) * (
-            bounds[1:] > bounds[:-1]
-        )
+        widths = longest_between(lengths, bounds)
         if size is not None and (lengths > size).any() and not too_long:
             item = int((lengths > size).argmax())
-            remedy = "cut it in a map first" + ", or with padded_batch's max_length=" * (axis == 0)
+            remedy = "cut it in a map first"
+            if axis == 0:
+                remedy += ", or with padded_batch's max_length="
             reason = f"has length {lengths[item]}, over the {size} to pad to; {remedy}"
             too_long = int(starts.searchsorted(item, "right")) - 1, reason
         if size is not None or (longest is not None and axis == 0):
