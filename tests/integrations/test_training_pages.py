@@ -50,6 +50,9 @@ def fit_a_line(heading, folder):
     )
     model = names["best"].model if heading == "Estimator" else names["model"]
     assert next(model.parameters()).tolist() == [pytest.approx([1, 1], abs=0.1)]
+    if heading == "Plain torchrun":
+        x, y = map(torch.from_numpy, map(np.concatenate, zip(*names["test"])))
+        assert names["error"].item() == pytest.approx((model(x) - y).square().mean().item(), 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,9 @@ class FieldMethods(DatasetBase):
 
         A field is chosen by name, or by its position in the first element. A list or slice stacks
         its fields into a vector, which is float32 if any of them is a float; it is an error if that
-        would round an integer, or merge close values such as timestamps. A dict of choices gives a
-        dict of fields.
+        would round an integer, or merge close values such as timestamps. Fields that are vectors
+        already, as they are after `window`, are joined end to end. A dict of choices gives a dict
+        of fields.
 
         Positions count in the fields as `element_spec` lists them, even if later dicts have their
         keys in another order. After `from_generator`, they count in the first element of the pass.

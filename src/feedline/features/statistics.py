@@ -56,7 +56,8 @@ class Statistics:
     Attributes:
         mean: For each numeric field, shaped like one row. Missing values are left out.
         variance: Likewise, of the population.
-        categories: For each categorical field, its distinct values, sorted.
+        categories: For each categorical field, its distinct values, sorted. Missing text is the
+            category `""`.
     """
 
     mean: Mapping[str, Any]
@@ -112,7 +113,8 @@ class Statistics:
         """Scales numbers to mean 0 and variance 1, as float32, and turns categories into ids.
 
         An id is a position in `categories`, or their number for a value that was never seen. A
-        constant field is only centred, and fields that were not fitted pass unchanged.
+        constant field is only centred, and fields that were not fitted pass unchanged. To undo the
+        scaling of a field `y`, compute `scaled * stats.variance["y"] ** 0.5 + stats.mean["y"]`.
 
         Args:
             rows: A dict of batches, or a single row.
@@ -120,7 +122,10 @@ class Statistics:
             one_hot: Gives a float32 vector in place of each id; all zeros for an unseen value.
         """
         if absent := [name for name in (*self.mean, *self.categories) if name not in rows]:
-            raise KeyError(f"no field {absent[0]!r}; to do without it, leave it out of fields=")
+            raise KeyError(
+                f"no field {absent[0]!r}; transform needs every field that was fitted, so to do "
+                "without this one, leave it out of the fields= of Statistics.fit"
+            )
         result = dict(rows)
         for name in self.mean:
             scaled = self._scaled(name, np.asarray(rows[name]))

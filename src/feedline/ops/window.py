@@ -103,9 +103,10 @@ class Window(Unary):
         field = "by=" if callable(self.by) else f"by={self.by!r}"
         return run.origins.error(
             f"window({field}) needs each series' rows together, and this row has the value of a "
-            "series that has ended, so windows would be lost. Sort the rows by that value and then "
-            "by time, as pyarrow's sort_by does, and do not shuffle or interleave them before "
-            "window; or pass strict=False if each run of equal values is a series of its own",
+            "series that has ended, so windows would be lost. Files or folders by date scatter "
+            "each series, as a shuffle or interleaving does: write a copy that is sorted by that "
+            "value and then by time, and read it in order. Pass strict=False only if each run of "
+            "equal values is a series of its own",
             block,
             row,
         )
