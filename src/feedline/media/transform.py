@@ -22,8 +22,8 @@ from feedline.data.columns import Array
 from feedline.data.cursor import Cursor
 from feedline.engine.run import Run
 from feedline.media.fields import Field, field_of, with_field
-from feedline.ops.call import AUTOTUNE
-from feedline.ops.global_random import seeded
+from feedline.ops.call import AUTOTUNE, Call, Outcome
+from feedline.ops.global_random import reseed, restoring
 from feedline.ops.map import UserFunction
 from feedline.ops.processes import lasting_workers
 from feedline.plan.digest import reachable
@@ -58,7 +58,10 @@ def _albumentations_in(transform: Any) -> list[Any]:
 
 
 class Seeded:
-    """Calls a transform on one image, such that the seed decides all that it draws."""
+    """Calls a transform on one image, such that the seed decides all that it draws.
+
+    It leaves the global generators changed, and `_SeededCall` puts them back.
+    """
 
     def __init__(self, transform: Callable[..., Any], home: int | None = None) -> None:
         self.transform, self.on_threads = transform, _is_safe_on_threads(transform)
@@ -74,15 +77,8 @@ class Seeded:
         return repr(self.transform) if is_pipeline else self.transform
 
     def __call__(self, pixels: Array, seed: int) -> Any:
-        if self.on_threads:
-            return self._call(pixels, seed)
-        had_torch = "torch" in sys.modules
-        with seeded(seed):
-            result = self._call(pixels, seed)
-        # If the transform has only now imported PyTorch, its generator was not seeded.
-        return result if had_torch or "torch" not in sys.modules else self(pixels, seed)
-
-    def _call(self, pixels: Array, seed: int) -> Any:
+        if not self.on_threads:
+            reseed(seed)
         transform, parts = self._prepared()
         if parts:
             generators = np.random.default_rng(seed), random.Random(seed)
@@ -105,6 +101,23 @@ class Seeded:
         return self._local.prepared  # type: ignore[no-any-return]
 
 
+class _SeededCall(Call):
+    """Saves and restores the global generators once for all rows of a block."""
+
+    def __call__(self, block: Block) -> Outcome:
+        assert isinstance(self.fn, Seeded)
+        if self.fn.on_threads:
+            return super().__call__(block)
+        had_torch = "torch" in sys.modules
+        with restoring():
+            outcome = super().__call__(block)
+        if had_torch or "torch" not in sys.modules:
+            return outcome
+        # The transform has only now imported PyTorch, whose generator was not seeded at first.
+        sys.modules["torch"].default_generator.seed()
+        return self(block)
+
+
 def _as_arrays(result: Any) -> Any:
     """A list of views becomes a tuple, so that each is batched by itself, as in PyTorch."""
     if isinstance(result, list | tuple):
@@ -122,6 +135,7 @@ class TransformImage(UserFunction, RowWise):
 
     kind = "transform_image"
     deferred = names_follow_data = True
+    call_type = _SeededCall
 
     field: Field = setting("field", None)
 

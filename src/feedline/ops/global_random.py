@@ -29,19 +29,31 @@ def seeded(seed: int) -> Iterator[None]:
     without asking. So use it only while the loop waits, as it does when this runs on the thread
     that iterates, or use it in a worker process. PyTorch's is the CPU's generator, once imported.
     """
+    with restoring():
+        reseed(seed)
+        yield
+
+
+@contextmanager
+def restoring() -> Iterator[None]:
+    """Puts the generators back afterwards, which costs several times as much as seeding them."""
     torch = sys.modules.get("torch")
     with _lock:
         python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
         torch_state = torch.get_rng_state() if torch else None
         try:
-            # All three are Mersenne Twisters, so equal keys would give them the same numbers.
-            random.seed(seed + 2**64)
-            np.random.seed([*divmod(seed, 2**32), 2])
-            if torch:
-                torch.default_generator.manual_seed(seed)
             yield
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
             if torch:
                 torch.set_rng_state(torch_state)
+
+
+def reseed(seed: int) -> None:
+    """Call it only inside `restoring`."""
+    # All three are Mersenne Twisters, so equal keys would give them the same numbers.
+    random.seed(seed + 2**64)
+    np.random.seed([*divmod(seed, 2**32), 2])
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)

@@ -24,6 +24,7 @@ class UserFunction(Unary):
     calls_user_code = can_fail = True
     batched: ClassVar[bool] = False
     predicate: ClassVar[bool] = False
+    call_type: ClassVar[type[Call]] = Call
 
     fn: Callable[..., Any] = setting("fn")
     seed: int | None = setting("seed", None)
@@ -45,7 +46,7 @@ class UserFunction(Unary):
         if self.seed is not None and self.counter:
             purpose = "filter" if self.predicate else "map"
             salt = derive(purpose, self.seed, run.epoch_of(self.counter))
-        call = Call(self.fn, self.batched, self.predicate, salt)
+        call = self.call_type(self.fn, self.batched, self.predicate, salt)
         return results_of(run, call, blocks, self.workers, self.backend)
 
 
