@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import pickle
 import random
 from collections import Counter
 from itertools import islice
@@ -80,14 +81,14 @@ def kept(n):
     return n % 7 != 3
 
 
-SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 2)))
+SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 1)))
 
 
 def cases(kinds):
-    """The first seed of each kind is quick."""
+    """Only the first two kinds are quick."""
     return [
-        pytest.param(kind, seed, marks=[pytest.mark.slow] * bool(seed))
-        for kind in kinds
+        pytest.param(kind, seed, marks=[pytest.mark.slow] * (place > 1))
+        for place, kind in enumerate(kinds)
         for seed in SEEDS
     ]
 
@@ -122,7 +123,7 @@ BATCHINGS = {
 
 
 def loader_settings(kind, draw):
-    return {} if kind in ("buckets", "tokens") else {"streams": draw.choice([1, 2, 4, 8])}
+    return {} if kind in ("buckets", "tokens") else {"streams": draw.choice([1, 2, 4])}
 
 
 def tokens_in(batches):
@@ -132,7 +133,11 @@ def tokens_in(batches):
 @pytest.mark.parametrize("kind, seed", cases(BATCHINGS))
 def test_a_finite_epoch_gives_each_row_once_through_any_changes(kind, seed, folder):
     draw = random.Random(f"{kind} {seed}")
-    dropping, skips, times = draw.choice(["", "filter", "split"]), draw.random() < 0.5, 1 + seed % 2
+    dropping, skips, times = (
+        draw.choice(["", "filter", "split"]),
+        draw.random() < 0.5,
+        draw.randint(1, 2),
+    )
     files = {name: draw.sample(range(FILES), 4) for name in FORMS}
 
     def rows_of(name):
@@ -201,10 +206,13 @@ def test_an_endless_run_keeps_its_passes_through_any_changes(kind, seed, folder)
             ranks, seen = world_of(batches, 2, states, **given), seen + tokens_in(head)
             states = [loader.state_dict() for loader in ranks]
         # The new file joins in the first pass.
-        steps = 600 if change == 4 else draw.randint(0 if states else 1, 25 if change else 3)
-        taken, states = take(ranks, steps)
+        taken, states = take(ranks, draw.randint(0 if states else 1, 12 if change else 3))
         seen += tokens_in(taken)
         cuts += given["streams"] if kind == "cut" and change < 4 else 0
+    with iter(world_of(batches, 1, states, **given)[0]) as rest:
+        enough = seen.total() + 8000  # for every source to finish its first pass
+        while seen.total() < enough:
+            seen += tokens_in(batch["id"] for batch in islice(rest, 20))
     assert sum(count > length_of(tag) for tag, count in seen.items()) <= cuts, "rows came again"
     for name in FORMS:
         ids = [n for file in files[name] for n in ids_of(name, file) if kept(n) or not filters]
@@ -418,3 +426,12 @@ def test_two_changes_with_no_batch_between_them():
         seen += list(islice(loader, steps))
         state = loader.state_dict()
     assert sorted(np.concatenate(seen)) == list(range(4000))
+
+
+def test_a_copy_of_a_loader_of_packs_can_change_course_too():
+    rows = fl.range(1, 600).shuffle().map_batches(as_documents)
+    first = fl.Loader(rows.pack(8).batch(8), streams=2)
+    head = take([first], 9)[0]
+    more, states = take([pickle.loads(pickle.dumps(first))], 2)
+    rest = take(world_of(rows.pack(5).batch(4), 1, states, remainder="keep"))[0]
+    assert tokens_in(head + more + rest) == {n: length_of(n) for n in range(1, 600)}

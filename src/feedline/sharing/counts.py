@@ -264,12 +264,12 @@ class StoredCounts(Counts):
     @property
     def location(self) -> str | None:
         """Of the counts' file, less its suffix. None for rows in the memory of a single process."""
-        source, folder = self.source, ""
-        if isinstance(source, FileSource):
-            folder = split_location(source.files[0].location)[0]
-        elif self.sharers.world_size == 1 and not source.file_sizes():
+        source = self.source
+        if self.sharers.world_size == 1 and not (
+            isinstance(source, FileSource) or source.file_sizes()
+        ):
             return None
-        return f"{folder}.feedline-{self._key}"
+        return f"{_folder_of(source)}.feedline-{self._key}"
 
     def _file(self, part: str) -> SideFile | None:
         return _side_file(self.source, self.location + part) if self.location else None
@@ -285,6 +285,10 @@ class StoredCounts(Counts):
     def _remove(self, part: str) -> None:
         if file := self._file(part):
             file.remove()
+
+
+def _folder_of(source: PartitionedSource) -> str:
+    return split_location(source.files[0].location)[0] if isinstance(source, FileSource) else ""
 
 
 def _side_file(source: PartitionedSource, location: str) -> SideFile:
@@ -309,9 +313,11 @@ class _EarlierCounts(Counts):
 
 
 def earlier_counts(source: PartitionedSource, location: str, are_weights: bool) -> Counts | None:
-    """Those that an earlier pipeline stored, looked for in the store of this one's source."""
-    tally = _load(_side_file(source, location))
-    return tally and _EarlierCounts(tally.numbers, are_weights)
+    """Those that an earlier pipeline stored: beside this one's files, or else where they were."""
+    for place in _folder_of(source) + split_location(location)[1], location:
+        if tally := _load(_side_file(source, place)):
+            return _EarlierCounts(tally.numbers, are_weights)
+    return None
 
 
 def _placed(

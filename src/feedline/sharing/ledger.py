@@ -30,6 +30,7 @@ from feedline.sharing.packs import PackDeal
 from feedline.sharing.passes import Passes, input_name
 from feedline.sharing.remaining import NO_ROWS, Remaining, RemainingCounts, RowSet
 from feedline.sources.partitions import Partitions
+from feedline.storage.urls import public
 
 Account = Mapping[str, Any]
 Spot = list[Any]  # a pass, and the position of the next row in it or None at its start
@@ -168,7 +169,8 @@ def described(counts: Counts | None) -> Json:
     if isinstance(counts, SplitCounts):
         return {"splits": list(map(repr, counts.splits))}
     if isinstance(counts, StoredCounts):
-        return {"file": counts.location, "are_weights": counts.are_weights}
+        file = counts.location and public(counts.location)  # A state holds no credentials.
+        return {"file": file, "are_weights": counts.are_weights}
     return None
 
 

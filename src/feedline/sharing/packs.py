@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class PackCounts:
     streams: int
     draws: Draws
     _contents: dict[int, tuple[Trail, Members]] = field(default_factory=dict, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_contents": {}}  # A copy of a trail cannot be followed.
 
     @cached_property
     def decks(self) -> list[Deck]:
