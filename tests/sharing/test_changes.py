@@ -81,16 +81,14 @@ def kept(n):
     return n % 7 != 3
 
 
-SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 1)))
+SEEDS = int(os.environ.get("FEEDLINE_TEST_SEEDS", 0))
 
 
-def cases(kinds):
-    """Only the first two kinds are quick."""
-    return [
-        pytest.param(kind, seed, marks=[pytest.mark.slow] * (place > 1))
-        for place, kind in enumerate(kinds)
-        for seed in SEEDS
-    ]
+def cases(kinds, usual):
+    """One seed for the usual kinds, of which the first is quick; or many seeds for all kinds."""
+    if SEEDS:
+        return [(kind, seed) for kind in kinds for seed in range(SEEDS)]
+    return [(usual[0], 0), *(pytest.param(kind, 0, marks=pytest.mark.slow) for kind in usual[1:])]
 
 
 def as_documents(ids):
@@ -130,7 +128,7 @@ def tokens_in(batches):
     return Counter(token for batch in batches for token in batch.ravel().tolist() if token)
 
 
-@pytest.mark.parametrize("kind, seed", cases(BATCHINGS))
+@pytest.mark.parametrize("kind, seed", cases(BATCHINGS, ["shuffle", "cut", "best fit", "tokens"]))
 def test_a_finite_epoch_gives_each_row_once_through_any_changes(kind, seed, folder):
     draw = random.Random(f"{kind} {seed}")
     dropping, skips, times = (
@@ -175,7 +173,7 @@ def test_a_finite_epoch_gives_each_row_once_through_any_changes(kind, seed, fold
     assert step == length and tokens_in(take(ranks)[0]) == due
 
 
-@pytest.mark.parametrize("kind, seed", cases(BATCHINGS))
+@pytest.mark.parametrize("kind, seed", cases(BATCHINGS, ["buckets", "cut", "shuffled packs"]))
 def test_an_endless_run_keeps_its_passes_through_any_changes(kind, seed, folder):
     """Each row carries a number that differs from pass to pass, which tells the passes apart."""
     draw = random.Random(f"{seed} {kind}")
@@ -222,7 +220,8 @@ def test_an_endless_run_keeps_its_passes_through_any_changes(kind, seed, folder)
         assert not unbroken - seen, "rows of the first pass were lost"
 
 
-@pytest.mark.parametrize("kind, seed", cases(["npy", "documents", "windows"]))
+@pytest.mark.parametrize("seed", range(SEEDS or 1))
+@pytest.mark.parametrize("kind", ["npy", "documents", "windows"])
 def test_arrays_and_token_files_may_come_and_go(kind, seed, tmp_path):
     """Windows also change their length. One comes unless all its tokens have been given."""
     draw, paths = random.Random(f"{kind} {seed}"), {}
