@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers.trainer_utils import unwrap_peft_model
 
+from feedline.integrations.eval_mode import eval_mode
 from feedline.language.causal import BOUNDS
 
 Batch = dict[str, Any]
@@ -40,7 +41,7 @@ class Packs:
             return batch
         # The trial must not wait for a row with several documents, since all ranks take part in it.
         if self._attention not in self._leaks and {"input_ids"} <= batch.keys() <= _KNOWN:
-            self._leaks[self._attention] = self._try(batch)
+            self._leaks[self._attention] = self._shows_leak(batch)
         if "use_cache" not in batch and not (batch["position_ids"][:, 1:] == 0).any():
             return batch
         if self._trainer.get_cp_size() > 1:
@@ -52,7 +53,8 @@ class Packs:
     def _arguments(self, batch: Batch) -> Batch:
         """Without a cache, most attention goes by the positions. FlashAttention goes by bounds."""
         extras: Batch = {"use_cache": False}
-        if "flash" in self._attention if self._attention else BOUNDS[0] in batch:
+        needs_bounds = "flash" in self._attention if self._attention else BOUNDS[0] in batch
+        if needs_bounds:
             positions = batch["position_ids"].flatten()
             starts = (positions == 0).nonzero().flatten()
             ends = torch.cat([starts, starts.new_tensor([len(positions)])]).int()
@@ -62,7 +64,7 @@ class Packs:
         others = {key: value for key, value in batch.items() if key not in (*BOUNDS, "use_cache")}
         return others | {k: v for k, v in extras.items() if takes_any or k in self._parameters}
 
-    def _try(self, like: Batch) -> bool:
+    def _shows_leak(self, like: Batch) -> bool:
         """Whether a document's logits differ after two different documents."""
         text = self._config.get_text_config() if self._config and self._attention else None
         vocabulary = getattr(text, "vocab_size", None) or int(like["input_ids"].max()) + 1
@@ -86,14 +88,8 @@ class Packs:
 
     def _logits(self, batch: Batch) -> Any:
         model = self._trainer.model_wrapped
-        modes = [(module, module.training) for module in model.modules()]
-        model.eval()
-        try:
-            with torch.no_grad(), self._trainer.compute_loss_context_manager():
-                outputs = model(**self._trainer._prepare_inputs(batch))
-        finally:
-            for module, training in modes:
-                module.training = training
+        with eval_mode(model), self._trainer.compute_loss_context_manager():
+            outputs = model(**self._trainer._prepare_inputs(batch))
         if isinstance(outputs, tuple):
             return next((part for part in outputs if getattr(part, "ndim", 0) == 3), None)
         return outputs.get("logits") if isinstance(outputs, Mapping) else outputs

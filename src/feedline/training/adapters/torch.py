@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from feedline.data.structure import Nest, rebuild
+from feedline.integrations.eval_mode import eval_mode
 from feedline.integrations.tensors import Transfer, to_tensors
 from feedline.plan.node import Node
 from feedline.sharing.ranks import gather
@@ -78,19 +79,6 @@ class TorchAdapter(Adapter):
     def _tensors(self, element: Nest) -> Nest:
         return self._transfer.receive(self._transfer.send(to_tensors(element)))
 
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        """Then gives each part its own mode back, such as a batch norm that was frozen."""
-        modes = [(part, part.training) for part in self.model.modules()]
-        self.model.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            for part, mode in modes:  # Parents come first, as `train` also sets the children.
-                if part.training != mode:
-                    part.train(mode)
-
     def train(self, features: Nest, labels: Nest) -> float:
         self._optimizer.zero_grad()
         loss = self._loss_fn(self._trained(self._tensors(features)), self._tensors(labels))
@@ -114,11 +102,11 @@ class TorchAdapter(Adapter):
         return self._loss
 
     def predict(self, features: Nest) -> Nest:
-        with self._evaluating():
+        with eval_mode(self.model):
             return _to_numpy(self.model(self._tensors(features)))
 
     def measure(self, features: Nest, labels: Nest) -> Mapping[str, Any]:
-        with self._evaluating():
+        with eval_mode(self.model):
             loss = self._loss_fn(self.model(self._tensors(features)), self._tensors(labels))
         summed = getattr(self._loss_fn, "reduction", None) == "sum"
         return {"loss": loss / count_rows(labels) if summed else loss}
@@ -133,7 +121,7 @@ class TorchAdapter(Adapter):
             with _allowing_numpy():
                 states = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
-            refused = _refused_in(io.BytesIO(saved)) or "objects"
+            refused = _refused_in(saved) or "objects"
             raise TypeError(
                 f"the checkpoint holds {refused}; if you trust it, allow that with "
                 "torch.serialization.add_safe_globals before resuming"
@@ -160,11 +148,11 @@ def _allowing_numpy() -> Any:
     return torch.serialization.safe_globals([item for item in _NUMPY if item not in allowed])
 
 
-def _refused_in(file: io.BytesIO) -> str:
+def _refused_in(saved: bytes) -> str:
     """The classes and functions in a saved state that `weights_only` does not accept."""
-    file.seek(0)
     with _allowing_numpy():
-        return ", ".join(sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file)))
+        refused = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(saved))
+    return ", ".join(sorted(refused))
 
 
 def _to_numpy(output: Any) -> Nest:
