@@ -4,7 +4,7 @@ import sys
 from types import FrameType
 
 from feedline.plan.node import Node
-from feedline.state.ranks import shares_in
+from feedline.state.ranks import is_distributed
 from feedline.versions import require
 
 
@@ -22,7 +22,7 @@ def calling_methods() -> list[str]:
 
 def refuse_second_sharding(plan: Node) -> None:
     processes = sys.modules["accelerate"].PartialState().num_processes
-    if processes > 1 and any(share.world_size > 1 for share in shares_in(plan)):
+    if processes > 1 and is_distributed(plan):
         raise ValueError(
             "this dataset is one rank's share already, and Accelerate would shard it again, so "
             "most rows would never be seen; in place of distribute() and the DataLoader, use "

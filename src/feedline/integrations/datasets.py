@@ -23,7 +23,7 @@ from feedline.data.structure import Nest, leaves, map_leaves, zip_rows
 from feedline.engine.iterator import DatasetIterator
 from feedline.engine.schema import sample
 from feedline.plan.node import Node
-from feedline.state.ranks import shares_in
+from feedline.state.ranks import is_distributed
 from feedline.versions import require
 
 _ROWS_PER_STATE = 1024
@@ -31,7 +31,7 @@ _ROWS_PER_STATE = 1024
 
 def to_hf(plan: Node) -> Any:
     require("datasets")
-    if any(share.world_size > 1 for share in shares_in(plan)):
+    if is_distributed(plan):
         raise ValueError(
             "a trainer shares the rows of to_hf() among ranks itself; leave out distribute()"
         )

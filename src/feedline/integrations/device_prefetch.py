@@ -9,7 +9,7 @@ from feedline.data.structure import Nest
 from feedline.engine.iterator import DatasetIterator
 
 
-class Ahead:
+class DevicePrefetch:
     """A pass with `count` elements on their way. Its state leaves those out.
 
     `send` starts an element's copy, and `receive` turns what it returned into the element.

@@ -16,7 +16,7 @@ from feedline.engine.count import count
 from feedline.engine.iterator import DatasetIterator
 from feedline.errors import whole
 from feedline.integrations.delivery import convert
-from feedline.integrations.device_prefetch import Ahead
+from feedline.integrations.device_prefetch import DevicePrefetch
 from feedline.language.causal import implied_arguments
 from feedline.plan.node import Node
 from feedline.state.ranks import shares_in
@@ -85,10 +85,10 @@ class DevicePut:
         map_named(lambda name, value: shardings.update({name: self._for(name, value)}), element)
         return convert(element, lambda name, array: self._put(name, array, shardings[name]))
 
-    def ahead(self, elements: DatasetIterator, count: int = 2) -> Ahead:
+    def ahead(self, elements: DatasetIterator, count: int = 2) -> DevicePrefetch:
         if not (unused := implied_arguments(elements._plan)):
-            return Ahead(elements, count, self)
-        return Ahead(elements, count, lambda batch: self(_without(unused, batch)))
+            return DevicePrefetch(elements, count, self)
+        return DevicePrefetch(elements, count, lambda batch: self(_without(unused, batch)))
 
     def _for(self, name: str, value: Any) -> Any:
         """A `Ragged` has no axis of rows to divide, so each device gets all of it."""
@@ -148,7 +148,7 @@ class JaxDataset:
     _put: DevicePut
     _prefetch: int
 
-    def __iter__(self) -> Ahead:
+    def __iter__(self) -> DevicePrefetch:
         return self._put.ahead(DatasetIterator(self._plan), self._prefetch)
 
 

@@ -10,7 +10,7 @@ from feedline.data.block import Block
 from feedline.data.structure import Nest, rebuild
 from feedline.engine.iterator import DatasetIterator
 from feedline.integrations.delivery import convert, converted_rows
-from feedline.integrations.device_prefetch import Ahead
+from feedline.integrations.device_prefetch import DevicePrefetch
 
 
 def to_tensors(element: Nest) -> Nest:
@@ -24,9 +24,9 @@ class TensorIterator(DatasetIterator):
         return converted_rows(block, lambda name: torch.from_numpy)
 
 
-def on_device(elements: DatasetIterator, device: Any, pin_memory: bool = False) -> Ahead:
+def on_device(elements: DatasetIterator, device: Any, pin_memory: bool = False) -> DevicePrefetch:
     transfer = Transfer(device, pin_memory)
-    return Ahead(elements, 1, transfer.send, transfer.receive)
+    return DevicePrefetch(elements, 1, transfer.send, transfer.receive)
 
 
 class Transfer:

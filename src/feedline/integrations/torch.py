@@ -19,7 +19,7 @@ from feedline.engine.launchers import rank_and_world
 from feedline.engine.skipped import Skipped
 from feedline.errors import whole
 from feedline.integrations import accelerate
-from feedline.integrations.device_prefetch import Ahead
+from feedline.integrations.device_prefetch import DevicePrefetch
 from feedline.integrations.shared_epoch import shared_epoch_of
 from feedline.integrations.tensors import TensorIterator, on_device
 from feedline.integrations.workers import share_of
@@ -197,7 +197,7 @@ class _Pass(Pass):
         elements._epochs = dataset._restored_epochs or elements._epochs
         elements._seek(start.cursor)
         self._dataset, self._elements = dataset, elements
-        self._delivered: DatasetIterator | Ahead = elements
+        self._delivered: DatasetIterator | DevicePrefetch = elements
         if dataset._device is not None or dataset._pin_memory:
             self._delivered = on_device(elements, dataset._device, dataset._pin_memory)
         delivered = self._delivered

@@ -41,11 +41,12 @@ def on_speed(stages: Mapping[Node, Stage], thread: Sequence[Stage]) -> Iterator[
         if stage.own_seconds <= _NOTABLE * total:
             break
         op = ops.get(stage)
-        if remedy := _remedy(op, stages) if op else _for_delivery(stage):
+        remedy = _remedy(op, stages) if op else _for_delivery(stage)
+        if remedy:
             yield f"{stage.description} takes {stage.own_seconds / total:.0%} of the time. {remedy}"
 
 
-def on_mixing(buffer_size: int, fields: Sequence[str]) -> str:
+def on_clumps(buffer_size: int, fields: Sequence[str]) -> str:
     more = f" and {len(fields) - 3} more" if len(fields) > 3 else ""
     return (
         f"After shuffle({buffer_size}), like values still come together in "

@@ -24,7 +24,7 @@ def last_buffer(plan: Node) -> int | None:
     return shuffle.buffer_size if isinstance(shuffle, Shuffle) else None
 
 
-class Mixing:
+class ClumpFinder:
     """Samples runs of consecutive output rows. If rows are mixed, all runs have like labels."""
 
     def __init__(self) -> None:

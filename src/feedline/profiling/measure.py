@@ -11,7 +11,7 @@ from feedline.errors import excerpt, printable, whole
 from feedline.plan.node import Node
 from feedline.plan.rewrite import optimize
 from feedline.profiling import advice
-from feedline.profiling.clumps import Mixing, last_buffer
+from feedline.profiling.clumps import ClumpFinder, last_buffer
 from feedline.profiling.report import Profile
 from feedline.profiling.timer import Stage, Timer, TimeUp
 
@@ -24,9 +24,10 @@ def profile(plan: Node, elements: int | None, seconds: float | None) -> Profile:
     if plan.endless and elements is None and seconds is None:
         raise ValueError("this dataset is endless; give profile() elements= or seconds=")
 
-    on_ranks, plan = list(advice.on_ranks(plan)), optimize(plan)
+    on_ranks = list(advice.on_ranks(plan))  # A loader would get the plan as it was written.
+    plan = optimize(plan)
     stages = {op: Stage(op.kind, _description(op)) for op in plan.walk()}
-    delivery, mixing, buffer_size = Stage("delivery", "delivery"), Mixing(), last_buffer(plan)
+    delivery, clumps, buffer_size = Stage("delivery", "delivery"), ClumpFinder(), last_buffer(plan)
     timer, complete = Timer(stages, seconds or math.inf), False
     with Run.start(plan, observer=timer.observe) as run, suppress(TimeUp):
         feed = Feed(run.deliverable(run.open(plan)))
@@ -39,13 +40,13 @@ def profile(plan: Node, elements: int | None, seconds: float | None) -> Profile:
             delivery.count(block)
             left -= len(block)
             if buffer_size:
-                mixing.add(block)
+                clumps.add(block)
 
     thread = advice.busiest_thread(plan, stages, delivery)
     notes = list(advice.on_speed(stages, thread))
     notes += [*on_ranks, *advice.on_decoders(plan)]
-    if buffer_size and (fields := mixing.clumped()):
-        notes.insert(0, advice.on_mixing(buffer_size, fields))
+    if buffer_size and (fields := clumps.clumped()):
+        notes.insert(0, advice.on_clumps(buffer_size, fields))
     return Profile(
         stages=[*stages.values(), delivery],
         bottleneck=max(thread, key=lambda stage: stage.own_seconds),

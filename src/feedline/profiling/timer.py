@@ -92,7 +92,8 @@ class Timer:
             yield
         finally:
             seconds = self.now() - start
-            waiting, nesting.inner = seconds if idle else nesting.inner, earlier + seconds
+            waiting = seconds if idle else nesting.inner
+            nesting.inner = earlier + seconds
             with self._lock:
                 stage.own_seconds += seconds - waiting
                 stage.waiting_seconds += waiting

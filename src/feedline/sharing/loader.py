@@ -24,7 +24,7 @@ from feedline.sharing.ranks import gather
 
 if TYPE_CHECKING:
     from feedline.api.dataset import Dataset
-    from feedline.integrations.device_prefetch import Ahead
+    from feedline.integrations.device_prefetch import DevicePrefetch
 
 _ALL_RANKS = "feedline.loader.ranks"
 _GO_ON = "To go on with the rows that are left, pass strict=False to load_state_dict or the loader"
@@ -372,7 +372,7 @@ class LoaderCore:
         keep = settings["remainder"] == "keep"
         return GlobalPlan.of(self.dataset_plan, keep, settings["streams"], settings["order"])
 
-    def _open(self, place: Place) -> DatasetIterator | Ahead:
+    def _open(self, place: Place) -> DatasetIterator | DevicePrefetch:
         """This rank's batches from a place on, converted and on their way to the device."""
         whole, world_size = self.plan_for(place.epoch), self.ranks[1]
         if not self._has_warned and (waste := whole.repeated_work(world_size)):

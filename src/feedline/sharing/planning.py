@@ -29,7 +29,7 @@ from feedline.sharing.streams import Streams
 from feedline.sharing.upgrade import FirstStreams
 from feedline.sharing.windows import WindowSource
 from feedline.sources.partitions import END, PartitionedSource
-from feedline.state.ranks import shares_in
+from feedline.state.ranks import is_distributed
 
 ORDER = 2  # Version 1 of the loader's state was saved under order 1.
 # Repeated work is worth a warning from so many ranks to a stream, and so many stored bytes.
@@ -56,7 +56,7 @@ class GlobalPlan:
         cls, plan: Node, keep_remainder: bool, streams: int | None, order: int = ORDER
     ) -> GlobalPlan:
         """It reads and counts nothing."""
-        if any(share.world_size > 1 for share in shares_in(plan)):
+        if is_distributed(plan):
             raise ValueError("a Loader shares the rows among ranks itself; leave out distribute()")
         remainder = "keep" if keep_remainder else "drop"
         kind = Streams if order == ORDER else FirstStreams

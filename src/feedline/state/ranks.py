@@ -19,6 +19,11 @@ def shares_in(plan: Node) -> list[Any]:
     return [node for node in plan.walk() if node.shares_among_ranks]
 
 
+def is_distributed(plan: Node) -> bool:
+    """Whether `distribute` has made the plan the share of one among several ranks."""
+    return any(share.world_size > 1 for share in shares_in(plan))
+
+
 def load_all(states: Sequence[Any], plan: Node) -> tuple[list[int], list[Cursor]]:
     """The epochs, and each rank's cursor, from the states of all ranks of a world of any size."""
     if len(shares_in(plan)) != 1 or not states:

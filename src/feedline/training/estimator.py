@@ -29,7 +29,7 @@ from feedline.training.inputs import (
 )
 from feedline.training.params import changes, describe
 from feedline.training.predictions import predictions
-from feedline.training.progress import Monitor
+from feedline.training.progress import StepProgress
 from feedline.training.randomness import load_random_state, save_random_state
 from feedline.training.ranks import Ranks, launched
 from feedline.training.registry import Registry
@@ -87,7 +87,7 @@ class Estimator:
             store, folder = store_for(model_dir, storage_options)
             self._checkpoints = Checkpoints(store, (folder or ".").removesuffix("/") + "/", keep)
         self._registry, self._position = Registry(), Position()
-        # Later than `step` if that checkpoint is damaged.
+        # This is later than `step` if the newest checkpoint is damaged.
         self._newest_step = self._checkpoints.newest_step() if self._checkpoints else 0
         self._saved = self._checkpoints.latest() if self._checkpoints else None
         if saved := self._saved:
@@ -176,22 +176,26 @@ class Estimator:
         if steps is not None and max_steps is not None:
             raise ValueError("pass steps (how many more) or max_steps (how many in all), not both")
         last = None if max_steps is None else whole("max_steps", max_steps, 0)
-        last = last if steps is None else self._step + whole("steps", steps, 0)
+        if steps is not None:
+            last = self._step + whole("steps", steps, 0)
         source = input_from(input_fn)
         if last is None and source.plan.endless:
             raise ValueError("this input is endless; pass steps= or max_steps=")
         source.check_training(self._ranks)
-        if len(set(reached := self._ranks.gather(self._step))) > 1:
+        reached = self._ranks.gather(self._step)
+        if len(set(reached)) > 1:
             raise ValueError(f"the ranks are at steps {reached}; all must see the same model_dir")
         if last is not None and last <= self._step:
             return
         model, log = self._adapter, self._log("")
-        monitor = Monitor(model.latest_loss, log, self._step, last, visible=not self._ranks.rank)
-        with model.training(source.plan), monitor:
+        progress = StepProgress(
+            model.latest_loss, log, self._step, last, visible=not self._ranks.rank
+        )
+        with model.training(source.plan), progress:
             first = self._step
             while self._step == first or (last is not None and self._step < last):
-                self._train_epoch(source, last, monitor, save)
-            monitor.flush()
+                self._train_epoch(source, last, progress, save)
+            progress.flush()
             save()
         self._newest_step = self._step
 
@@ -290,7 +294,11 @@ class Estimator:
         return results
 
     def _train_epoch(
-        self, source: DatasetInput, last: int | None, monitor: Monitor, save: Callable[[], None]
+        self,
+        source: DatasetInput,
+        last: int | None,
+        progress: StepProgress,
+        save: Callable[[], None],
     ) -> None:
         """Trains until the epoch ends or step `last` is done, and moves the position there."""
         start = self._position
@@ -300,16 +308,17 @@ class Estimator:
                 return Position(self._step, start.epoch, self._ranks.gather(source.state()))
 
             if start.resume(source, elements, self._ranks, self._step):
-                batches = monitor.timed(checked_pairs(source.plan, elements))
+                batches = progress.timed(checked_pairs(source.plan, elements))
                 for batch in islice(batches, None if last is None else last - self._step):
-                    if (loss := self._adapter.train(*batch)) and not math.isfinite(loss):
+                    loss = self._adapter.train(*batch)
+                    if loss is not None and not math.isfinite(loss):
                         rows = list_rows(source.latest_origins(self._ranks))
                         raise self._diverged(f"the loss is {loss} at step {self._step + 1}", rows)
                     self._step += 1
-                    monitor.stepped(self._step)
+                    progress.stepped(self._step)
                     if self._step % self._interval == 0 and self._step != last:
                         self._position = here()
-                        monitor.flush()
+                        progress.flush()
                         save()
             if self._step == start.step and not start.states:
                 raise ValueError(
@@ -319,10 +328,10 @@ class Estimator:
             self._position = here() if self._step == last else start.next_epoch(self._step)
 
     def _diverged(self, what: str, rows: str = "") -> FloatingPointError:
+        batch = f". That batch held, counting from 0: {rows}" if rows else ""
         return FloatingPointError(
             f"{what}, so training has stopped and saved nothing more; look for missing values in "
-            "the input, scale it with fl.Statistics, or lower the learning rate"
-            + (rows and f". That batch held, counting from 0: {rows}")
+            f"the input, scale it with fl.Statistics, or lower the learning rate{batch}"
         )
 
     def _save(self, results: dict[str, float] | None = None, best: Best | None = None) -> None:

@@ -19,7 +19,7 @@ class _Reading(NamedTuple):
     waited: float
 
 
-class Monitor:
+class StepProgress:
     def __init__(
         self,
         loss: Callable[[], float | None],
