@@ -58,19 +58,21 @@ def fit_columns(
         run = replace(run, keyed=run.keyed or bool(buckets))
         for block in bar.track(run.deliverable(run.execute(plan))):
             for name, column in block.data.items():
-                if widths.setdefault(name, width := _width(name, column)) != width:
+                width = _width(name, column)
+                if widths.setdefault(name, width) != width:
                     raise _uneven(name)
                 if column.rank and width is None:
                     lists.add(name)
             jobs: list[Job] = []
             for name in words:
                 width, cells = widths[name] or 1, flatten(block.data[name])[1]
-                own = counters.get(name) or counters.setdefault(
-                    name, [Counter() for _ in range(width)]
-                )
+                if name not in counters:
+                    counters[name] = [Counter() for _ in range(width)]
                 if len(cells):
                     packed = kind_and_bytes(cells)
-                    jobs += [(counter, packed, n, width) for n, counter in enumerate(own)]
+                    jobs += [
+                        (counter, packed, n, width) for n, counter in enumerate(counters[name])
+                    ]
             threads = min(run.options.threads, len(jobs))
             list(run.map(_count, (jobs[n::threads] for n in range(threads)), size_of=lambda _: 0))
             if buckets:
@@ -87,7 +89,7 @@ def fit_columns(
     edges = {
         name: _boundaries(name, rows[name], widths[name] or 1, n) for name, n in buckets.items()
     }
-
+    # A list may get padded, so a first boundary below all values leaves id 0 to the padding.
     edges |= {name: [np.union1d(-np.inf, *edges[name])] for name in lists.intersection(edges)}
 
     def shaped(found: dict[str, list[Any]]) -> dict[str, Any]:
@@ -156,7 +158,7 @@ def _boundaries(name: str, column: Column, width: int, buckets: int) -> list[Arr
         raise TypeError(f"field {name!r} is {type_name(column.dtype)}; only numbers have quantiles")
     found = []
     for values in np.sort(flatten(column)[1].stacked().reshape(-1, width).T.copy()):
-        known = values[values == values].astype(np.float64)
+        known = values[~np.isnan(values)].astype(np.float64)
         edges = (
             np.unique(known[np.arange(1, buckets) * len(known) // buckets]) if len(known) else known
         )

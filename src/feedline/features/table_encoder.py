@@ -95,24 +95,20 @@ class TableEncoder:
                 f"quantiles must be a dict such as {{'age': 10}}, not {excerpt(quantiles)}"
             )
         buckets = {name: whole("quantiles", n, 2) for name, n in (quantiles or {}).items()}
-        if not (names := name_list(vocabularies)) and not buckets:
+        names = name_list(vocabularies)
+        if not names and not buckets:
             raise ValueError("name the fields to fit, with vocabularies= or quantiles=")
-        limits = (
-            whole("min_count", min_count, 1),
-            max_size,
-            whole("num_oov_buckets", num_oov_buckets, 1),
-        )
-        return cls(*fit_columns(plan, names, buckets, *limits))
+        min_count = whole("min_count", min_count, 1)
+        num_oov_buckets = whole("num_oov_buckets", num_oov_buckets, 1)
+        return cls(*fit_columns(plan, names, buckets, min_count, max_size, num_oov_buckets))
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(fields, Mapping):
             raise TypeError("a TableEncoder takes dict elements; call it before as_tuple")
         if missing := self._fields.keys() - fields.keys():
             raise no_field(min(missing), fields)
-        return {
-            **fields,
-            **{name: f.encode(name, fields[name]) for name, f in self._fields.items()},
-        }
+        encoded = {name: field.encode(name, fields[name]) for name, field in self._fields.items()}
+        return {**fields, **encoded}
 
     @property
     def vocabularies(self) -> dict[str, Any]:
@@ -227,11 +223,9 @@ class _Words(_Field):
         """The native tables and their unknown words' ids, if those are all there is to do."""
         unknown = [part._one_unknown_id for part in self.parts]
         alike = len({part._words.dtype.kind in "iu" for part in self.parts}) == 1
-        return (
-            ([part._table for part in self.parts], unknown)
-            if alike and None not in unknown
-            else None
-        )
+        if not alike or None in unknown:
+            return None
+        return [part._table for part in self.parts], unknown
 
     def ids_of(self, cells: Dense) -> Index:
         if self._tables:

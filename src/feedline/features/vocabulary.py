@@ -337,8 +337,8 @@ class Vocabulary:
 
     def __repr__(self) -> str:
         shown = self._words.slice(0, min(len(self._words), 5)).stacked().tolist()
-        listed = ", ".join([*map(excerpt, shown), *["..."] * (len(self._words) > 5)])
-        return f"<Vocabulary of {len(self):,} ids: {listed}>"
+        more = ", ..." if len(self._words) > 5 else ""
+        return f"<Vocabulary of {len(self):,} ids: {', '.join(map(excerpt, shown))}{more}>"
 
     # Keeping
 

@@ -36,7 +36,7 @@ class Batches:
 
 
 class Evaluation(Batches):
-    """It counts each row once, and weighs each batch's mean loss by what that is the mean of."""
+    """Counts each row once, and weighs each batch's mean loss by its number of labels or rows."""
 
     def __init__(self, loader: Loader, packs: Packs, accelerator: Any, shifts: bool) -> None:
         super().__init__(loader, packs)

@@ -115,7 +115,7 @@ class Trainer(transformers.Trainer):
         return int(super().num_examples(dataloader))
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
-        """The run has the updates that are done, and those that the loader has left from its place.
+        """Counts a run's updates as those that are done, plus those that the loader has left.
 
         Epochs may differ in length, and a checkpoint may be from another gradient accumulation.
         """
@@ -129,12 +129,14 @@ class Trainer(transformers.Trainer):
                 epochs = sys.maxsize
             else:
                 max_steps = done + sum(map(self._updates_left, range(loader.epoch, epochs)))
-        return loader.epoch if done >= max_steps else epochs, *others, max_steps
+        if done >= max_steps:
+            epochs = loader.epoch
+        return epochs, *others, max_steps
 
     def _restore(self, loader: Loader, checkpoint: Path) -> int:
         """Moves the loader to its saved place, and returns the updates that were done by then."""
-        how: dict[str, Any] = {} if self._strict else {"strict": False}
-        loader.load_state_dict(json.loads((checkpoint / _STATE_FILE).read_text()), **how)
+        state = json.loads((checkpoint / _STATE_FILE).read_text())
+        loader.load_state_dict(state, strict=self._strict)
         if loader.step == core_of(loader).length(loader.epoch):
             loader.set_epoch(loader.epoch + 1)
         return int(json.loads((checkpoint / TRAINER_STATE_NAME).read_text())["global_step"])

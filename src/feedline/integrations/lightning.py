@@ -28,10 +28,6 @@ def callbacks(package: str = "lightning.pytorch") -> Any:
     return _callback_class(package)()
 
 
-def pytorch_lightning_callbacks() -> Any:
-    return callbacks("pytorch_lightning")
-
-
 def add_to_earlier_trainers(package: str) -> None:
     """For Trainers that were made before Feedline was imported. Lightning keeps no list of them."""
     kind = getattr(sys.modules[package], "Trainer", ())
@@ -61,7 +57,7 @@ class _Hooks:
         return callbacks, (self.package,), vars(self)
 
     def _has_our_data(self, trainer: Any) -> bool:
-        """Raises if so, and this version of Lightning is not supported."""
+        """Whether the Trainer has Feedline's data. If so, Lightning's version must be supported."""
         names = "train_dataloader", "val_dataloaders", "test_dataloaders", "predict_dataloaders"
         collections: Any = [getattr(trainer, name, None) for name in names]
         iterables: list[Any] = optree.tree_leaves(collections)
@@ -133,7 +129,8 @@ class _Hooks:
             self._set_epoch(number, source)
         for iterable, state in zip(_stateful(trainer), states):
             ours = _source_of(iterable) is not None
-            if (not at_end or _is_endless(iterable)) if ours else loop.restarting:
+            goes_on = not at_end or _is_endless(iterable)
+            if (ours and goes_on) or (not ours and loop.restarting):
                 iterable.load_state_dict(state)
         _set_up_again(trainer)
         if at_end and loop.epoch_loop.restarted_on_train_batch_end:
@@ -146,7 +143,10 @@ class _Hooks:
             loop._data_fetcher.done, loop._data_fetcher.batches = True, []
 
     def _advance(self) -> None:
-        self._epoch, self._trained = (self._epoch or 0) + self._trained, False
+        """Goes on to the next epoch, unless no batch of this one has been trained on."""
+        epoch = self._epoch or 0
+        self._epoch = epoch + 1 if self._trained else epoch
+        self._trained = False
 
     def _set_epoch(self, number: int, source: Any) -> None:
         lead = self._leads[number] if number < len(self._leads) else 0
@@ -186,7 +186,8 @@ class _Hooks:
         if not self._has_our_data(trainer):
             return
         loop = trainer._active_loop
-        for loader in (loaders := _loaders(loop)):
+        loaders = _loaders(loop)
+        for loader in loaders:
             _take_over(trainer, loader)
             core_of(loader).rewind()
         if loaders and loop._data_fetcher.length is not None:
@@ -231,9 +232,8 @@ def _is_endless(iterable: Any) -> bool:
 def _lead(source: Any, epoch: int) -> int:
     if isinstance(source, Loader):
         return 0
-    return (
-        int(source.next_epoch - 1 if source.latest_epoch is None else source.latest_epoch) - epoch
-    )
+    latest = source.next_epoch - 1 if source.latest_epoch is None else source.latest_epoch
+    return int(latest) - epoch
 
 
 def _state_before(source: Any, unused: int) -> Any:

@@ -14,6 +14,10 @@ from feedline.language.tokenize import IGNORED
 from feedline.ops.batch import is_padded
 from feedline.plan.node import Node, RowWise, argument
 
+BOUNDS = "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"
+_LEARNED = "completion_mask", "assistant_masks"  # as TRL and Transformers mark the answers
+_READ = "input_ids", "labels", "segment_ids", "input_ids_mask", "attention_mask", *_LEARNED
+
 
 @dataclass(frozen=True, eq=False)
 class ForCausalLM(RowWise):
@@ -84,11 +88,6 @@ class ForCausalLM(RowWise):
         if not np.array_equal(own, bounds):
             raise ValueError(f"field {name!r} must have a value for each of 'input_ids'; rename it")
         return values.values
-
-
-BOUNDS = "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"
-_LEARNED = "completion_mask", "assistant_masks"  # as TRL and Transformers mark the answers
-_READ = "input_ids", "labels", "segment_ids", "input_ids_mask", "attention_mask", *_LEARNED
 
 
 def _lengths(cuts: Index, bounds: Index) -> dict[str, Column]:

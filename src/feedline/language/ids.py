@@ -80,7 +80,7 @@ class FlatIds(NamedTuple):
     def inside(self, head: list[int], tails: Sequence[list[int]]) -> tuple[Index, Index]:
         """Where each text's ids start and stop, without `head` and the first of `tails` it has."""
         starts, ends = self.offsets[:-1], self.offsets[1:]
-        starts = starts + len(head) * self._has(head, starts, ends - starts)
+        starts = np.where(self._has(head, starts, ends - starts), starts + len(head), starts)
         stops = ends
         for tail in reversed(tails):
             stops = np.where(
@@ -89,6 +89,7 @@ class FlatIds(NamedTuple):
         return starts, stops
 
     def _has(self, ids: list[int], places: Index, room: Index) -> Array:
+        """Whether each text has these ids at its place, where it has `room` ids in all."""
         found = (room >= len(ids)) & bool(ids)
         for step, number in enumerate(ids if found.any() else ()):
             found &= self.values.take(places + step, mode="clip") == number

@@ -87,7 +87,7 @@ class Tokenize(RowWise):
             )
         if not chats and self.turns:
             raise TypeError(f"turns={self.turns!r} is for chats, and field {name!r} holds texts")
-        if not chats and self.fields[1:] and self._tail_alone and not self._pair:
+        if not chats and len(self.fields) > 1 and self._tail_alone and not self._pair:
             raise ValueError(
                 "this tokenizer ends each text and starts none, as T5's does, so two fields could "
                 "be a model's input and target, or a prompt and its completion; tokenize each "
@@ -98,8 +98,9 @@ class Tokenize(RowWise):
     def _pieces(self, blocks: Iterator[Block]) -> Iterator[Block]:
         size = _FIRST_PIECE
         for block in blocks:
-            texts = flatten(max(leaves(self._inputs(block.data)), key=lambda c: c.nbytes))
-            ends = texts[1].offsets[texts[0]] if isinstance(texts[1], Strings) else texts[0]
+            largest = max(leaves(self._inputs(block.data)), key=lambda column: column.nbytes)
+            bounds, values = flatten(largest)
+            ends = values.offsets[bounds] if isinstance(values, Strings) else bounds
             ends, start = ends + 16 * np.arange(len(ends)), 0  # Empty rows cost something too.
             while start < len(block):
                 stop = int(ends.searchsorted(ends[start] + size))
@@ -116,13 +117,16 @@ class Tokenize(RowWise):
         return {name: _checked(name, data[name]) for name in self.fields}
 
     def _results(self, run: Run, piece: Block, chats: bool) -> Iterator[Block]:
-        """The piece's rows, and an error in the place of each that fails. Halving finds those."""
+        """The piece's rows, with an error in the place of each row that fails.
+
+        Rows that fail together are tried again in halves, until the failing row stands alone.
+        """
         inputs = self._inputs(piece.data)
         rows = [values_of(name, nest) for name, nest in inputs.items()]
         others = piece.data if isinstance(piece.data, dict) else {}
         beside = [name for name in CHAT_FIELDS if chats and name in others]
         extras = {name: chat_field(name, others[name]) for name in beside}
-        used = {*inputs, *["tools"] * chats}
+        used = {*inputs, "tools"} if chats else set(inputs)
         others = {name: nest for name, nest in others.items() if name not in used}
         pair = None if chats else self._pair
         made = ["input_ids"]
@@ -143,8 +147,10 @@ class Tokenize(RowWise):
                     columns = self._chats(some, fields)
                 elif pair:
                     columns = self._pairs(pair, *some)
+                elif len(some) > 1:
+                    columns = self._completions(*some)
                 else:
-                    columns = self._completions(*some) if some[1:] else self._texts(*some)
+                    columns = self._texts(*some)
             except Exception as error:
                 if stop - start > 1:
                     pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
@@ -179,7 +185,7 @@ class Tokenize(RowWise):
 
     @property
     def _pair(self) -> Pair | None:
-        return self.tokenizer.pair if self.fields[1:] and self._own_tail else None
+        return self.tokenizer.pair if len(self.fields) > 1 and self._own_tail else None
 
     @property
     def least_length(self) -> int:
@@ -211,7 +217,7 @@ class Tokenize(RowWise):
         for first, second in zip(self._bare_rows(firsts), self._bare_rows(seconds)):
             if self.max_length:
                 room = self.max_length - len(head) - len(pair.middle) - len(tail)
-                half = (room + (len(first) > len(second))) // 2
+                half = (room + 1) // 2 if len(first) > len(second) else room // 2
                 first = first[: max(half, room - len(second))]
                 second = second[: room - len(first)]
             ids.append([*head, *first, *pair.middle, *second, *tail])
@@ -271,7 +277,7 @@ class Tokenize(RowWise):
         return [column_of(part) for part in zip(*rows)]
 
     def _cut(self, ids: Array, learned: Array, tail: int) -> tuple[Array, Array]:
-        """The ids and labels within `max_length`. The end of a cut row is no end to learn."""
+        """The ids and labels within `max_length`. The tail of a row that is cut gets no labels."""
         labels = np.where(learned, ids, np.int32(IGNORED))
         if not learned.any():
             raise _BadRow("this row has no token to train on; leave it out with ignore_errors()")

@@ -51,7 +51,8 @@ def load(state: Any, plan: Node, free: Collection[str] = ()) -> Saved:
         epochs, cursor = upgrade.position(state, plan)
     else:
         check_seal(state, FORMAT, VERSION, "an iterator's")
-        check_pipeline(pipeline := state["pipeline"], describe(plan), free)
+        pipeline = state["pipeline"]
+        check_pipeline(pipeline, describe(plan), free)
         epochs, cursor = list(state["epochs"]), from_json(state["cursor"])
     if state["version"] < 3:
         cursor = upgrade.with_numbered_seeds(plan, cursor)
@@ -80,7 +81,7 @@ def check_seal(state: Any, format: str, version: int, whose: str) -> None:
 
 
 def _checksum(state: Json) -> str:
-    """It is blind to what tools that store JSON change: the order of keys, and 1.0 for 1."""
+    """Tools that store JSON may reorder keys or write 1.0 for 1, so the checksum ignores both."""
     neutral = json.loads(json.dumps(state, default=repr), parse_int=float)
     return digest(json.dumps(neutral, sort_keys=True).encode())
 
@@ -106,8 +107,10 @@ def difference(saved: Json, ours: Json, free: Collection[str] = ()) -> str | Non
         # Code that only one side has was compiled by another Python, or is a library's.
         if before == after or name in free or (name.startswith("code ") and not (before and after)):
             continue
-        hint = "; to change ranks, pass a list of every rank's state" * (name in RANK_SETTINGS)
-        if name in _LISTING:
+        hint = ""
+        if name in RANK_SETTINGS:
+            hint = "; to change ranks, pass a list of every rank's state"
+        elif name in _LISTING:
             hint = (
                 "; if the files have not changed, name them as a list in their earlier order, and "
                 "pass partitions=False if the rows had no partition columns"

@@ -51,8 +51,8 @@ def flattened(steps: list[dict[str, Json]]) -> list[dict[str, Json]]:
     trees: list[list[dict[str, Json]]] = []  # the inputs that no step has taken yet
     for step in steps:
         source = step["kind"].startswith(("from_", "read_", "range", "list_files"))
-        inputs = [trees.pop() for _ in range(step.get("inputs", not source))][::-1]
-        if step["kind"] == "concatenate" == inputs[0][-1]["kind"]:
+        inputs = [trees.pop() for _ in range(step.get("inputs", 0 if source else 1))][::-1]
+        if step["kind"] == "concatenate" and inputs[0][-1]["kind"] == "concatenate":
             step = step | {"inputs": inputs[0].pop()["inputs"] + step["inputs"] - 1}
         trees.append([*(earlier for tree in inputs for earlier in tree), step])
     return trees[0]

@@ -132,9 +132,8 @@ def _joined_by_item(parts: list[Column], glue: bytes) -> Any:
     arguments = [s.flat if part.rank else s.flat[0] for s, part in zip(flat, parts)]
     joined = pc.binary_join_element_wise(*arguments, literal(glue, flat[0].is_text))
     leaf = leaf_of(model)
-    return as_lists(
-        with_leaf(model, Strings.of(joined).reshape(len(leaf), leaf.shape))
-    ).child.stacked()
+    shaped = with_leaf(model, Strings.of(joined).reshape(len(leaf), leaf.shape))
+    return as_lists(shaped).child.stacked()
 
 
 def _outline(column: Column) -> Index:

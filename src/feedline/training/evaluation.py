@@ -27,7 +27,7 @@ def evaluate(
             "leave out repeat(), or end it with take(n)"
         )
     gather = ranks.gather if shared else lambda value: [value]
-    parts = [part for part in gather(_means(model, plan)) if part[0]]
+    parts = [(rows, means) for rows, means in gather(_means(model, plan)) if rows]
     if not parts:
         raise ValueError("the input has no batches to evaluate")
     total = sum(rows for rows, _ in parts)

@@ -52,7 +52,7 @@ class DatasetInput:
 
     @contextmanager
     def epoch(self, number: int) -> Iterator[Iterator[Nest]]:
-        """The methods below are about this pass."""
+        """Opens a pass, to which `state`, `restore` and `latest_origins` then refer."""
         with DatasetIterator(self.plan, number) as self._batches:
             yield self._batches
 
@@ -70,7 +70,7 @@ class DatasetInput:
 
 
 class LoaderInput(DatasetInput):
-    """It works on a copy that gives arrays, as the Estimator keeps the place and converts them."""
+    """A copy of a loader, which gives arrays. The Estimator converts them and keeps the place."""
 
     def __init__(self, loader: Loader) -> None:
         core = core_of(loader)
@@ -212,7 +212,7 @@ class Position:
     step: int = 0
     epoch: int = 0
     states: list[dict[str, Any]] = field(default_factory=list)  # by rank; none at an epoch's start
-    # Set when it comes from a checkpoint. Within one run, another input is plainly meant.
+    # True for a checkpoint's position. Within one run, a user who passes another input means it.
     needs_same_input: bool = False
 
     def next_epoch(self, step: int) -> "Position":
@@ -232,5 +232,6 @@ class Position:
                     "that input, or allow='new_input' to start an epoch of this one"
                 ) from error
             return False
-        deque(islice(batches, step - self.step), 0)  # the steps of a call that raised
+        # An earlier call may have raised some steps after this position. Those are passed over.
+        deque(islice(batches, step - self.step), maxlen=0)
         return True

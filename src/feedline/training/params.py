@@ -31,7 +31,7 @@ def describe(value: Any, name: str = "params", depth: int = 0) -> dict[str, str]
 
 
 def changes(before: Mapping[str, str], after: Mapping[str, str]) -> str:
-    """Empty if there are none."""
+    """The first few values that differ, in words. The text is empty if none differs."""
     changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
     told = [f"{n} was {before.get(n, 'absent')} and is {after.get(n, 'absent')}" for n in changed]
-    return ", ".join(told[:5]) + ", ..." * (len(told) > 5)
+    return ", ".join(told if len(told) <= 5 else [*told[:5], "..."])
