@@ -29,7 +29,7 @@ from feedline.ops.cache_file import FileStore
 from feedline.ops.call import AUTOTUNE
 from feedline.ops.fields import check_choices, check_positions
 from feedline.ops.prefetch import Prefetch
-from feedline.plan.node import INFINITE, Node
+from feedline.plan.node import INFINITE, UNKNOWN, Node
 from feedline.sharing.distribute import check_equal_steps
 from feedline.storage.listing import Path
 from feedline.storage.store import StorageOptions
@@ -127,13 +127,11 @@ class Dataset(
         return count(self._plan)
 
     def __len__(self) -> int:
-        if (length := self.cardinality()) < 0:
-            kind = (
-                "endless"
-                if length == INFINITE
-                else "of unknown length; ds.count() reads it to find out"
-            )
-            raise TypeError(f"this dataset is {kind}")
+        length = self.cardinality()
+        if length == INFINITE:
+            raise TypeError("this dataset is endless")
+        if length == UNKNOWN:
+            raise TypeError("this dataset is of unknown length; ds.count() reads it to find out")
         return length
 
     def __bool__(self) -> bool:

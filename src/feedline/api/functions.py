@@ -109,6 +109,7 @@ class FunctionMethods(DatasetBase):
         `flat_map` or `interleave`, call it inside too.
         """
         plan = ignore_errors(self._plan)
-        for node in () if plan.endless else plan.walk():
-            check_equal_steps(node)
+        if not plan.endless:
+            for node in plan.walk():
+                check_equal_steps(node)
         return self._wrap(plan)

@@ -62,7 +62,7 @@ class LookingMethods(DatasetBase):
                 raise IndexError("this dataset is endless, so an index cannot count from its end")
             position += count_of(self._plan)
         length = self._plan.cardinality()
-        if position >= 0 and not 0 <= length <= position:
+        if position >= 0 and (length < 0 or position < length):
             for element in self._between(position, position + 1):
                 return element
         size = f", which has {length:,} elements" if length >= 0 else ""
@@ -84,6 +84,7 @@ class LookingMethods(DatasetBase):
         """
         if self._plan.endless:
             raise ValueError("this dataset is endless; convert it before repeat(), or use take(n)")
-        with Run.start(plan := Rows(self._plan)) as run:
+        plan = Rows(self._plan)
+        with Run.start(plan) as run:
             blocks = [b.with_data(nested_columns(b.data, names)) for b in run.execute(plan)]
         return to_table(join(blocks).data if blocks else {})

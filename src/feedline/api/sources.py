@@ -42,7 +42,8 @@ def from_indexable(data: Any) -> Dataset:
     Shuffles, splits and ranks work on the indices. `fl.Loader(workers=)` fetches in other
     processes, and `ignore_errors` leaves out the rows that fail.
     """
-    rows = indexable.length_of(data := indexable.as_fields(data))
+    data = indexable.as_fields(data)
+    rows = indexable.length_of(data)
     if isinstance(data, np.ndarray) and data.dtype.kind in "iufbc":
         return Dataset(indexable.ArrayRows("from_indexable", rows, data).fetched())
     return Dataset(GetItem(memory.RowNumbers("from_indexable", rows), indexable.Item(data)))

@@ -43,7 +43,8 @@ def take_elements(elements: Iterator[Any], most_bytes: int) -> tuple[Collected, 
             room = most_bytes - collector.nbytes
             for element in map(snapshot, chain(unusual, elements)):
                 others.append(element)
-                if (room := room - _size(element)) <= 0:
+                room -= _size(element)
+                if room <= 0:
                     break
     except Exception as error:
         failure = error

@@ -56,10 +56,10 @@ def _stays(value: Any, batched: bool) -> bool:
     """Whether a value under a json field's name is still json. NumPy's types mean a conversion."""
     if isinstance(value, np.ndarray):
         return bool(value.dtype == object)
-    single = isinstance(value, dict | str | int | float | None) and not isinstance(
-        value, np.generic
-    )
-    return isinstance(value, list) or (single and not batched)
+    if isinstance(value, list):
+        return True
+    is_pythons = not isinstance(value, np.generic)
+    return not batched and is_pythons and isinstance(value, dict | str | int | float | None)
 
 
 def _json_fields(nest: Nest, path: Path) -> Iterator[tuple[Path, int]]:

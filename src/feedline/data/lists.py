@@ -59,11 +59,9 @@ class Lists(Column):
     def common_length(self) -> int | None:
         """The length of every row, or None if they differ."""
         width = len(self.child) // max(len(self), 1)
-        if width * len(self) != len(self.child) or (
-            len(self) > 1 and (self.lengths != width).any()
-        ):
+        if width * len(self) != len(self.child):
             return None
-        return width
+        return None if len(self) > 1 and (self.lengths != width).any() else width
 
     def slice(self, start: int, stop: int) -> Self:
         offsets = self.offsets[start : stop + 1]
@@ -105,7 +103,7 @@ class Lists(Column):
             return _native.cut_views(values, np.ascontiguousarray(self.offsets), None)
         inner = self.child
         if inner.ragged or isinstance(inner.child, Lists) or self.first_uneven() is not None:
-            return [inner.slice(start, stop).stacked() for start, stop in _pairs(self.offsets)]
+            return [inner.slice(*bounds).stacked() for bounds in pairwise(self.offsets.tolist())]
         # Padded batches: each row is a rectangle of its own width.
         return _native.cut_views(inner.child.stacked(), inner.offsets[self.offsets], self.lengths)
 
@@ -133,10 +131,6 @@ class Lists(Column):
     def first_undeliverable(self) -> tuple[int, str] | None:
         found = self.child.first_undeliverable()
         return found and (self.row_of(found[0]), found[1])
-
-
-def _pairs(offsets: Index) -> Iterable[tuple[int, int]]:
-    return pairwise(offsets.tolist())
 
 
 def as_lists(column: Column) -> Lists:
@@ -255,6 +249,5 @@ def _joined_numbers(parts: Sequence[Numbers]) -> Numbers:
     as_float = all(part.as_float for part in parts)
     values = np.concatenate([part.values if as_float else part.stacked() for part in parts])
     gapped = any(part.valid is not None for part in parts)
-    return Numbers(
-        values, np.concatenate([p.presence() for p in parts]) if gapped else None, as_float
-    )
+    valid = np.concatenate([part.presence() for part in parts]) if gapped else None
+    return Numbers(values, valid, as_float)

@@ -1,4 +1,4 @@
-"""Tells rounding to float32, which measurements bear, from losing what a field says.
+"""Finds the fields whose values float32 would lose, rather than merely round.
 
 Values are lost where they are large and close together, as timestamps are. No single value shows
 that, so a stream is judged by the first large values of each field.
@@ -91,7 +91,7 @@ class Narrowing:
 
 def _first_wholesale_merge(values: Array) -> int | None:
     """Where more of the distinct values so far have fallen together than chance explains."""
-    rounded = (values.view(np.int64) + (1 << _NOISE_BITS - 1)) >> _NOISE_BITS
+    rounded = (values.view(np.int64) + (1 << (_NOISE_BITS - 1))) >> _NOISE_BITS
     firsts = np.sort(np.unique(rounded, return_index=True)[1])
     distinct, merges = values[firsts], np.ones(len(firsts), bool)
     with np.errstate(over="ignore"):

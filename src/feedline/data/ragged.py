@@ -124,7 +124,8 @@ class Ragged:
         if isinstance(within, slice):
             first, counts, step = _slice_of_each(within, lengths)
             offsets = offsets_of(counts)
-            index = (starts + first).repeat(counts) + step * expand_ranges(0 * starts, offsets)
+            within_rows = expand_ranges(np.zeros_like(starts), offsets)
+            index = (starts + first).repeat(counts) + step * within_rows
         else:
             place = whole("an index within rows", within)
             if (short := (place >= lengths) | (place < -lengths)).any():
@@ -158,17 +159,17 @@ def _without_ellipsis(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
 def _slice_of_each(part: slice, lengths: Index) -> tuple[Index, Index, int]:
     """Python's `slice.indices` for each length, as the first indices, the counts and the step."""
     step = part.indices(0)[2]
-    low, high = (0 * lengths, lengths) if step > 0 else (0 * lengths - 1, lengths - 1)
+    low, high = np.zeros_like(lengths), lengths
+    if step < 0:
+        low, high = low - 1, high - 1
 
     def bound(given: int | None, default: Index) -> Any:
         if given is None:
             return default
         return np.maximum(lengths + given, low) if given < 0 else np.minimum(given, high)
 
-    first, stop = (
-        bound(part.start, low if step > 0 else high),
-        bound(part.stop, high if step > 0 else low),
-    )
+    first = bound(part.start, low if step > 0 else high)
+    stop = bound(part.stop, high if step > 0 else low)
     return first, np.maximum(-((first - stop) // step), 0), step
 
 

@@ -17,7 +17,7 @@ def count(plan: Node, epoch: int = 0) -> int:
     base.look_up_count(scan=True)
     if base.cardinality() != UNKNOWN:
         return plan.cardinality()
-    if _is_arithmetic(base) and not (base.stops_early) and base.inputs:
+    if _is_arithmetic(base) and not base.stops_early and base.inputs:
         if count_is_fixed(base):
             for source in base.inputs:
                 count(source, epoch)
@@ -58,7 +58,7 @@ def _elements_vary(node: Node, inputs: list[bool]) -> bool:
     draws = node.needs_keys or (node.calls_user_code and getattr(node, "counter", None))
     goes_by_order = not (node.per_element or (node.keeps_elements and node.divisible))
     reordered = any(source.reshuffles for source in node.inputs)
-    cut_short = bool(node.inputs[1:]) and node.count_follows_data  # as a mixture may be
+    cut_short = len(node.inputs) > 1 and node.count_follows_data  # as a mixture may be
     return bool(
         any(inputs) or draws or node.single_use or cut_short or (goes_by_order and reordered)
     )

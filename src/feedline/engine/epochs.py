@@ -13,7 +13,8 @@ from feedline.state.format import describe
 
 A_LOOK = 8  # elements, at most
 
-# For each count of a distributed dataset: the looks that `take` has ended, by their pipeline.
+# For each epoch counter of a distributed dataset: how many looks have ended at a `take`, by the
+# description of their pipeline.
 _cut_passes: weakref.WeakKeyDictionary[EpochCounter, Counter[str]] = weakref.WeakKeyDictionary()
 
 

@@ -91,7 +91,8 @@ class Executor:
         all_busy = len(self._threads) < len(self._unfinished)
         if all_busy and (number := next(self._numbers)) < self._size:
             name = f"{self._name}_{number}"
-            self._threads.append(thread := threading.Thread(None, self._serve, name, daemon=True))
+            thread = threading.Thread(target=self._serve, name=name, daemon=True)
+            self._threads.append(thread)
             thread.start()
         return task
 
@@ -127,8 +128,9 @@ def stop(executors: Iterable[Executor | None], wait: bool) -> None:
     live, deadline = list(filter(None, executors)), time.monotonic() + GRACE
     for executor in live:
         executor.close()
-    for executor in live if wait else ():
-        executor.join(deadline)
+    if wait:
+        for executor in live:
+            executor.join(deadline)
 
 
 _executors: set[weakref.ref[Executor]] = set()

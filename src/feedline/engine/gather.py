@@ -90,14 +90,15 @@ class Interleaved(Block):
 
     def slice(self, start: int, stop: int | None = None) -> Block:
         """Each slice goes through all parts, so after a few, moving the rows is cheaper."""
-        rows, self._cuts = len(range(len(self))[start:stop]), self._cuts - 1
+        rows = len(range(len(self))[start:stop])
+        self._cuts -= 1
         if self._moved or self._cuts < 0 or rows in (0, len(self)):
             return super().slice(start, stop)
         rotation = self.rotation._replace(first=self.rotation.first + start, rows=rows)
         return Interleaved(self.parts, rotation, self.cursor.advanced(start), self._parts_nbytes)
 
     def buffers(self) -> dict[int, int]:
-        return {}  # Its parts are in use until it is.
+        return {}  # Its parts are needed until its rows have been moved, so none is waste.
 
     def at(self, skip: int = 0, /, **point: Any) -> Block:
         if self._moved:

@@ -44,8 +44,11 @@ class Interleaver:
         self._turn: int = point.get("turn", 0)
         self._taken: int = point.get("taken", 0)
         self._tokens: list[Point | None] = point.get("open", [None] * cycle_length).copy()
-        feeds = [t and Feed(inputs.reopen(t, t["cursor"]), t["cursor"]) for t in self._tokens]
-        self._merger = Merger(run, [feed or None for feed in feeds])
+        feeds = [
+            Feed(inputs.reopen(token, token["cursor"]), token["cursor"]) if token else None
+            for token in self._tokens
+        ]
+        self._merger = Merger(run, feeds)
         self._open = np.array([token is not None for token in self._tokens])
         self._drained = False
         self._long = min(_LONG, run.options.block_rows or _LONG)
@@ -87,7 +90,7 @@ class Interleaver:
         merger = self._merger
         while not merger.ready[turn := self._turn]:
             if not self._open[turn]:
-                if opened := None if self._drained else self._inputs.open_next():
+                if not self._drained and (opened := self._inputs.open_next()):
                     self._tokens[turn], merger.feeds[turn] = opened[0], Feed(opened[1], START)
                     self._open[turn] = True
                     continue
@@ -143,7 +146,7 @@ def point_after(
     while rows and (opened < inputs or any(number is not None for number in numbers)):
         live = [s for s, number in enumerate(numbers) if number is not None or opened < inputs]
         rounds = min(rows // len(live), *(left[slot] for slot in live)) // share
-        for slot in live if rounds else ():
+        for slot in live:
             used[slot], left[slot] = used[slot] + rounds * share, left[slot] - rounds * share
         rows -= rounds * share * len(live)
         for turn in range(cycle_length):

@@ -84,8 +84,11 @@ class Merger:
     def flush(
         self, point: Point, after: Callable[[Index, list[Any]], Point] | None = None
     ) -> Block:
-        """The rows picked since `point`. If that has the "inputs"' cursors, `after` can give
-        the fields that differ after some of the picks, from those and the cursors then."""
+        """The rows that were picked since the restart point `point`.
+
+        With `after`, the block is traced, and `point["inputs"]` must hold the inputs' cursors.
+        `after(picks, cursors)` gives the fields of the point that the first picks have changed.
+        """
         picks = np.concatenate(self._picks)
         for number in np.flatnonzero(np.bincount(picks)).tolist():
             self._collect(number)

@@ -121,7 +121,8 @@ def with_progress(title: str, total: int, blocks: Iterator[Block]) -> Iterator[B
     asked, waited, due, shown = monotonic(), 0.0, 0.0, False
     try:
         for block in bar.track(blocks):
-            waited += (now := monotonic()) - asked
+            now = monotonic()
+            waited += now - asked
             wanted = not delay or waited >= max(delay, (now - bar.began) / 2)
             if (shown or wanted) and now >= due and not _line.locked():
                 bar.draw()

@@ -44,9 +44,9 @@ _inherited: list[Resources] = []  # runs that a forked child must neither use no
 class Resources:
     """What all parts of a run share."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, quiet: bool) -> None:
         self.origins = Origins()
-        self.skipped = Skipped()
+        self.skipped = Skipped(quiet=quiet)
         self.budget = Budget(options.memory_limit // 2)
         self.closed = False
         self._process = os.getpid()
@@ -114,14 +114,21 @@ class Run:
 
     @classmethod
     def start(
-        cls, plan: Node, epochs: Mapping[EpochCounter, int] | None = None, **given: Any
+        cls,
+        plan: Node,
+        epochs: Mapping[EpochCounter, int] | None = None,
+        *,
+        options: Options | None = None,
+        quiet: bool = False,
+        **given: Any,
     ) -> Self:
-        options = given.pop("options", None) or current_options()
+        """A `quiet` run warns of no skipped row. It is for a pass that the user did not ask for."""
+        options = options or current_options()
         # glibc returns freed memory to the system, to be faulted in again for the next block,
         # until it has seen one larger allocation come and go. This one is never touched.
         np.empty(min(options.memory_limit // 32, 30 * MIB), np.uint8)
         keyed = plan.has("needs_keys") or "lineage" in given
-        return cls(options, Resources(options), epochs or {}, keyed=keyed, **given)
+        return cls(options, Resources(options, quiet), epochs or {}, keyed=keyed, **given)
 
     def __enter__(self) -> Self:
         return self
@@ -228,10 +235,9 @@ class Run:
 
     def beside(self, inputs: int) -> Run:
         """The run of one of so many inputs that are open at once, and so share the memory."""
-        sharers = self.options.sharers * inputs
-        return (
-            self if inputs <= 1 else replace(self, options=replace(self.options, sharers=sharers))
-        )
+        if inputs <= 1:
+            return self
+        return replace(self, options=replace(self.options, sharers=self.options.sharers * inputs))
 
     def in_pass(self, number: int) -> Run:
         return replace(self, path=(*self.path, number), salt=derive("pass", self.salt, number))
@@ -284,8 +290,9 @@ class Run:
 
     def memory_rows(self, data: Nest, name: str, rows: Any) -> Block:
         """Like `memory_block`, for rows with any numbers."""
-        origins = rows + self.origins.base(f"<{name}>", name)
-        block = Block(data, Numbers(origins if self.parent is None else rows * 0 + self.parent))
+        block = Block(data, Numbers(rows + self.origins.base(f"<{name}>", name)))
+        if self.parent is not None:
+            block.origins = Numbers(np.full_like(rows, self.parent))
         if self.keyed:
             block.keys = keys_at(derive("row", name, self.salt), rows)
         return block

@@ -41,8 +41,7 @@ def sample(plan: Node, count: int = 64, options: Options | None = None) -> Block
     """The first elements of epoch 0, and fewer where that would cost more than a few blocks."""
     blocks: list[Block] = []
     plan = preview(plan)
-    with Run.start(plan, options=options) as run:
-        run.shared.skipped.quiet = True
+    with Run.start(plan, options=options, quiet=True) as run:
         feed = Feed(run.execute(plan))
         while len(blocks) < 4 and (left := count - sum(map(len, blocks))):
             if (blocks and not feed.ready()) or (block := feed.read(left)) is None:
@@ -113,7 +112,8 @@ def summarize(plan: Node) -> str:
     """The chain of steps and, where it is known, the schema."""
     base, steps = peel(plan)
     while base.inputs:
-        base, steps = (first := peel(base.inputs[0]))[0], [*first[1], base, *steps]
+        source, earlier = peel(base.inputs[0])
+        base, steps = source, [*earlier, base, *steps]
     text = f"<Dataset {'.'.join(map(_short_step, [base, *steps]))}"
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         if (schema := known_schema(plan)) is not None:

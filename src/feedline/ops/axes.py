@@ -75,8 +75,8 @@ class Axes:
             return {}
         plan, shapes = preview(self._plan), {}
         blocks: list[Block] = []
-        with suppress(Exception), Run.start(plan) as run:  # The real pass raises it at its row.
-            run.shared.skipped.quiet = True
+        # The real pass raises any error at its row.
+        with suppress(Exception), Run.start(plan, quiet=True) as run:
             for block in Feed(run.execute(plan)).pieces(_ROWS):
                 blocks.append(block)  # The rows before an error count.
 

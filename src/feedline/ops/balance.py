@@ -54,8 +54,7 @@ class Classes:
         source, plan = peel(self._plan)[0], AsTuple(self._plan, (self._by,))
         assert isinstance(source, PartitionedSource)
         origins, values, partitions = [], [], source.partitions()
-        with Run.start(plan) as run, progress("Counting", rows_in(plan)) as bar:
-            run.shared.skipped.quiet = True
+        with Run.start(plan, quiet=True) as run, progress("Counting", rows_in(plan)) as bar:
             for block in bar.track(run.execute(plan)):
                 column = block.data[0]
                 if not isinstance(column, Column) or column.rank:

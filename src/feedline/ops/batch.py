@@ -94,11 +94,7 @@ class Unbatch(Unary):
         return not self.has("batch_size")
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        blocks = (
-            as_sequences(run, block, "unbatch")
-            for block in run.open(self.input, point.get("input", START))
-        )
-        for block in run.settle(blocks):
+        for block in sequences(run, run.open(self.input, point.get("input", START)), "unbatch"):
             yield unbatch(block).at(input=block.cursor)
 
 
@@ -127,16 +123,19 @@ def keeps_batch_sizes(block: Block) -> bool:
     return all(c.rank and np.array_equal(as_lists(c).offsets, offsets) for c in leaves(block.data))
 
 
-def as_sequences(run: Run, block: Block, purpose: str) -> Block:
+def sequences(run: Run, blocks: Iterator[Block], purpose: str) -> Iterator[Block]:
     """Each field as `Lists`, up to an error at the first element whose fields differ in length."""
+    return run.settle(_as_sequences(run, block, purpose) for block in blocks)
 
-    def sequences(name: str, column: Column) -> Lists:
+
+def _as_sequences(run: Run, block: Block, purpose: str) -> Block:
+    def lists(name: str, column: Column) -> Lists:
         if not column.rank:
             remedy = f"leave it out{_selection(block)}"
             raise TypeError(f"{purpose} needs sequences, and {name} is a scalar; {remedy}")
         return as_lists(column)
 
-    data = map_named(sequences, block.data)
+    data = map_named(lists, block.data)
     first, *others = leaves(data)
     faults = []
     for other in others:
@@ -155,7 +154,7 @@ def _selection(block: Block) -> str:
 
 
 def unbatch(block: Block) -> Block:
-    """The items of a block from `as_sequences`."""
+    """The items of a block from `sequences`."""
     first = leaves(block.data)[0]
     offsets, lengths = first.offsets, first.lengths
     rows = Block(map_leaves(lambda column: column.child, block.data), block.origins)

@@ -207,7 +207,7 @@ def other_weights(node: Node, cursor: Cursor | None) -> str | None:
     """If a saved cursor of a plan was made under other weights of a blend, the error's text."""
     if cursor is None:
         return None
-    read = cursor.point.get("read") if isinstance(node, Blend) else None
+    read = cursor.point.get("read")
     if isinstance(node, Blend) and read and (reason := _misfit(node.schedule, read)):
         return reason
     return next(filter(None, map(other_weights, node.inputs, node.input_cursors(cursor))), None)
@@ -249,8 +249,7 @@ def _parts_of(value: Json) -> Iterator[Mapping[str, Json]]:
     if isinstance(value, Mapping):
         yield value
         if "read" not in value:
-            for key, part in value.items():
-                yield from _parts_of(part) if key != "pipeline" else ()
+            yield from _parts_of([part for key, part in value.items() if key != "pipeline"])
     elif isinstance(value, list | tuple):
         for part in value:
             yield from _parts_of(part)

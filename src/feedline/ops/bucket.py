@@ -40,7 +40,8 @@ def measured(
         lengths = found.values.astype(np.float64 if found.dtype.kind == "f" else np.int64)
         good = (lengths >= 0) & (True if found.valid is None else found.valid)
         if not good.all():
-            if row := int(good.argmin()):
+            row = int(good.argmin())
+            if row:
                 yield block.slice(0, row), lengths[:row]
             raise run.origins.error("the length is missing or negative; filter it out", block, row)
         yield block, lengths
@@ -138,14 +139,12 @@ class BucketBySequenceLength(ByLength):
         for block, lengths in self.measured(run, run.open(self.input, here["input"])):
             marks.append((block.cursor, len(block)))
             bucket = np.searchsorted(self.boundaries, lengths, "right")
-            overlong = np.flatnonzero(bucket == len(self.boundaries))[: self.pad_to_boundary]
+            overlong = np.flatnonzero((bucket == len(self.boundaries)) & self.pad_to_boundary)
             position = np.arange(end, end + (overlong[0] if len(overlong) else len(block)))
             fresh = np.flatnonzero(position >= resumed[bucket[: len(position)]])
             rows = join([*waiting, block.take(fresh)])
-            buckets, positions = (
-                np.append(buckets, bucket[fresh]),
-                np.append(positions, end + fresh),
-            )
+            buckets = np.append(buckets, bucket[fresh])
+            positions = np.append(positions, end + fresh)
             end += len(block)
 
             full, left = self._deal(buckets)
@@ -207,9 +206,9 @@ class BatchByTokens(ByLength):
 
     def assemble(self, run: Run, rows: Block, offsets: Index) -> Block:
         batches = self.padded(run, rows, offsets)
-        for name, column in (
-            {} if callable(self.length) else _sequences(rows.data, self.length)
-        ).items():
+        if callable(self.length):
+            return batches
+        for name, column in _sequences(rows.data, self.length).items():
             counted = (_measured_axis(name, column, self.axes),)
             if misfit := first_misfit(column, offsets, [None] * column.rank, counted):
                 reason = (
@@ -272,9 +271,8 @@ class BatchByTokens(ByLength):
                 offsets = offsets_of(list(map(len, batches[done:])))
                 count = max(1, int(offsets.searchsorted(most, "right")) - 1)
                 chosen = rows.take(np.concatenate(batches[done : done + count]))
-                yield self.assemble(run, chosen, offsets[: count + 1]).at_cursor(
-                    Cursor(point, done)
-                )
+                block = self.assemble(run, chosen, offsets[: count + 1])
+                yield block.at_cursor(Cursor(point, done))
                 done += count
 
     def _cut(self, lengths: Array) -> list[Index]:

@@ -92,26 +92,32 @@ class FileStore:
 
         def add(block: Block) -> None:
             nonlocal size
-            size += (own := value_bytes(block))
-            layout, pages = to_pages(block, cuts := _page_cuts(block, own, size))
+            block_bytes = value_bytes(block)
+            size += block_bytes
+            cuts = _page_cuts(block, block_bytes, size)
+            layout, pages = to_pages(block, cuts)
             cursor = json.dumps(to_json(block.cursor)).encode()
             records = list(map(_native.frame_record, [cursor, *pages]))
-            output.write(written := b"".join(records))
+            output.write(b"".join(records))
             table.append(np.column_stack([np.diff(cuts, prepend=0), list(map(len, records))]))
             layout_numbers.append(layouts.setdefault(json.dumps(layout), len(layouts)))
-            ends.append(ends[-1] + len(written))
+            ends.append(ends[-1] + sum(map(len, records)))
             lengths.append(len(block))
 
         remove_dead_drafts(self._store, self._location)
         with replacing(self._store, self._location) as output:
             yield Recording(add, on_inner_plan)
-            contents = {"sources": run.origins.sources(), "ends": ends, "lengths": lengths}
-            contents |= {
+            manifest = header | {
+                "sources": run.origins.sources(),
+                "ends": ends,
+                "lengths": lengths,
                 "layouts": list(map(json.loads, layouts)),
                 "layout numbers": layout_numbers,
+                "size": size,
+                "listings": listings,
             }
-            manifest = header | contents | {"size": size, "listings": listings}
-            output.write(record := _native.frame_record(np.concatenate(table).tobytes()))
+            record = _native.frame_record(np.concatenate(table).tobytes())
+            output.write(record)
             output.write(_native.frame_record(json.dumps(manifest).encode()))
             output.write(_native.frame_record((ends[-1] + len(record)).to_bytes(8)))
         self._digest = header["plan"]
@@ -139,10 +145,8 @@ class _Reader:
 
     def __init__(self, file: File, manifest: dict[str, Json], manifest_offset: int) -> None:
         self._file, self._ends, self._manifest_offset = file, manifest["ends"], manifest_offset
-        self._layouts, self._layout_numbers = (
-            manifest["layouts"],
-            np.array(manifest["layout numbers"]),
-        )
+        self._layouts = manifest["layouts"]
+        self._layout_numbers = np.array(manifest["layout numbers"])
         self._block_rows = offsets_of(manifest["lengths"])
 
     def block(self, number: int) -> Block:

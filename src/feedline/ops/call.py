@@ -87,22 +87,25 @@ class Call:
         return Outcome(data, count, raised.pop(), seconds, raised=True, large=large)
 
     def on_batch(self, block: Block, batch: Nest) -> Outcome:
-        if not (failure := self._attempt(block, batch)).error:
-            return failure
+        outcome = self._attempt(block, batch)
+        if not outcome.error:
+            return outcome
         # Rows are independent, so halving finds the one at fault and saves those before it.
         good: list[Block] = []
         large: list[LargeFloats] = []
-        suspect, tried = block, True
+        suspect, failure, suspect_failed = block, outcome, True
         while len(suspect) > 1:
             half = suspect.slice(0, len(suspect) // 2)
-            if tried := bool((outcome := self._attempt(half, self.batch_of(half))).error):
+            outcome = self._attempt(half, self.batch_of(half))
+            suspect_failed = bool(outcome.error)
+            if suspect_failed:
                 suspect, failure = half, outcome
             else:
                 before = sum(map(len, good))
                 large += [field._replace(rows=field.rows + before) for field in outcome.large]
                 good.append(half.with_data(outcome.data))
                 suspect = suspect.slice(len(half))
-        if not tried:  # If the last suspect passes alone, the error was no single row's.
+        if not suspect_failed:  # If the last suspect passes alone, the error was no single row's.
             alone = self._attempt(suspect, self.batch_of(suspect))
             failure = alone if alone.error else failure._replace(raised=False)
         data = join(good).data if good else ()
@@ -139,9 +142,8 @@ class Call:
             return column
 
         data = map_named(checked, with_plain_dicts(result))
-        if self.predicate and not (
-            isinstance(data, Numbers) and (data.dtype.kind, data.rank) == ("b", 0)
-        ):
+        is_bool = isinstance(data, Numbers) and data.dtype == bool and not data.rank
+        if self.predicate and not is_bool:
             raise TypeError(
                 "filter_batches needs a function that returns one bool for each element"
             )

@@ -67,7 +67,8 @@ class ChooseFromDatasets(Nary):
                 if merger.full or (merger and used == len(block)):
                     yield merger.flush(point)
                 elif count < len(places) and not merger.refill(spent := int(choices[passed])):
-                    yield from [merger.flush(point)] if merger else ()
+                    if merger:
+                        yield merger.flush(point)
                     merger.finish(spent)
                     live[spent] = False
                     if self.stop_on_empty or not live.any():

@@ -94,10 +94,10 @@ class Zip(Nary):
         return Cursor({"inputs": [at.advanced(cursor.skip) for at in cursors]})
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        cursors = point.get("inputs")
+        cursors = point.get("inputs") or [START] * len(self.datasets)
         runs = zipped_runs(run.beside(len(self.datasets)), self.datasets)
         feeds = [
-            Feed(runs[number].open(source, cursors[number] if cursors else START))
+            Feed(runs[number].open(source, cursors[number]))
             for number, source in enumerate(self.datasets)
         ]
         cropped_alike = pairs_to_check(self.datasets) if self.aligned else []

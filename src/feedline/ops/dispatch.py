@@ -72,7 +72,8 @@ def results_of(
         steps, held = [], 0
         while True:
             piece = rest.slice(0, rows)
-            steps.append((piece, outcome := work(piece)))
+            outcome = work(piece)
+            steps.append((piece, outcome))
             rest, rows = rest.slice(_used(outcome)), 2 * _used(outcome)
             held += outcome.nbytes
             stopped = outcome.error and not (ignoring and outcome.raised)
@@ -147,7 +148,8 @@ def _text_bytes(block: Block) -> int:
 
 
 def _used(outcome: Outcome) -> int:
-    return outcome.rows + bool(outcome.error)
+    """The rows that a call has dealt with. One at which it failed counts."""
+    return outcome.rows + 1 if outcome.error else outcome.rows
 
 
 def _size(started: tuple[Steps, Block]) -> int:

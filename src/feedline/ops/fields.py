@@ -55,6 +55,11 @@ def _filled(choices: Choices, parts: Iterator[Any]) -> Any:
 class Selection(RowWise):
     """Positions count in the fields as `element_spec` lists them, wherever a pass starts."""
 
+    # Each list is empty until `_first_names` or `_loss_in_source` has looked at the input, and then
+    # holds that one result. The optimiser's copies of the node share the lists.
+    _names: list[list[Any]] = field(default_factory=list, kw_only=True, metadata={"tuning": True})
+    _loss: list[str | None] = field(default_factory=list, kw_only=True, metadata={"tuning": True})
+
     def choices(self, names: Sequence[Any]) -> Iterable[Choice]:
         """The choice for each part of the output, given the input's fields."""
         raise NotImplementedError
@@ -85,8 +90,7 @@ class Selection(RowWise):
         options = replace(outer.options, threads=1, block_rows=SAMPLE)
         narrowing, left = Narrowing(), SAMPLE
         # Any error is raised at its row, if the pass gets there.
-        with suppress(Exception), Run.start(source, options=options) as run:
-            run.shared.skipped.quiet = True
+        with suppress(Exception), Run.start(source, options=options, quiet=True) as run:
             names = source.field_names()
             if names and (used := _projection(names, list(self.choices(names)))):
                 source = source.project(used.names)
@@ -94,7 +98,8 @@ class Selection(RowWise):
                 fields, _ = self._select(run, block.slice(0, left), narrowing)
                 if merges := [fault for fault in fields.faults if MERGES in fault[1]]:
                     return min(merges)[1]
-                if (left := left - len(block)) <= 0:
+                left -= len(block)
+                if left <= 0:
                     break
         return None
 
@@ -118,10 +123,6 @@ class Selection(RowWise):
                 first = sample(self.input, 1, run.options)
                 self._names.append([*first.data] if first and isinstance(first.data, dict) else [])
         return self._names[0] if self._names else []
-
-    # The optimiser's copies share it, so that the first row is computed only once more.
-    _names: list[list[Any]] = field(default_factory=list, kw_only=True, metadata={"tuning": True})
-    _loss: list[str | None] = field(default_factory=list, kw_only=True, metadata={"tuning": True})
 
     def optimize(self) -> Node:
         """Has the source read only the fields in use, and if it comes just before, choose them."""

@@ -99,9 +99,8 @@ class GroupByWindow(Unary):
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         types, last, skip = OneType(), point, 0
-        for number, (key, rows, here) in enumerate(
-            self._windows(run, point), point.get("windows", 0)
-        ):
+        windows = self._windows(run, point)
+        for number, (key, rows, here) in enumerate(windows, point.get("windows", 0)):
             if here is not last:
                 last, skip = here, 0
             try:
@@ -130,7 +129,8 @@ class GroupByWindow(Unary):
                     size = whole("a window's size", size, 1)
                     waiting[key] = _Window(size, position + row, piece.cursor.advanced(row))
                 members.setdefault(key, []).append(row)
-                (window := waiting[key]).count += 1
+                window = waiting[key]
+                window.count += 1
                 if window.count == window.size:
                     parts = [*waiting.pop(key).parts, piece.take(np.array(members.pop(key)))]
                     yield key, join(parts), point

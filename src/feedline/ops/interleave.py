@@ -103,7 +103,8 @@ class _Datasets:
         if (element := self._elements(token["input"]).read(1)) is None:
             kind = self._node.kind
             raise ValueError(f"the input of {kind} is shorter than when the state was saved")
-        self._checked_files(plan := self._plan_of(element), token.get("files"), element)
+        plan = self._plan_of(element)
+        self._checked_files(plan, token.get("files"), element)
         return self._blocks(element, plan, token["number"], inner_cursor(plan, cursor))
 
     def _checked_files(self, plan: Node, saved: Any, element: Block) -> _FilesDigest:

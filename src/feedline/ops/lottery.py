@@ -10,7 +10,7 @@ import numpy as np
 from feedline import _native
 from feedline.data.block import Block, Keys
 from feedline.data.columns import Array, Column, Index, Strings
-from feedline.data.lists import densify, describe_type, flatten
+from feedline.data.lists import Lists, densify, describe_type, flatten
 from feedline.data.origins import ROW_MASK, Source, first_origins, sources_in
 from feedline.data.structure import Nest, leaves
 from feedline.engine.progress import progress, rows_in
@@ -129,8 +129,7 @@ class Strata:
         if all(isinstance(name, str) for name in wanted):  # The reader can then skip the rest.
             plan = Select(plan, {str(name): str(name) for name in wanted})
         keys, values = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)]
-        with Run.start(plan) as run, progress("Counting", rows_in(plan)) as bar:
-            run.shared.skipped.quiet = True
+        with Run.start(plan, quiet=True) as run, progress("Counting", rows_in(plan)) as bar:
             for block, own in self._lottery.keys(run, bar.track(run.execute(plan))):
                 keys.append(own)
                 values += [
@@ -158,7 +157,8 @@ def hashed(
 def _field_of(data: Nest, field: Any, argument: str) -> Nest:
     if isinstance(field, tuple):
         return tuple(_field_of(data, one, argument) for one in field)
-    names = list(data) if isinstance(data, dict) else range(len(data) * isinstance(data, tuple))
+    places = range(len(data) if isinstance(data, tuple) else 0)
+    names = list(data) if isinstance(data, dict) else places
     if field not in names and isinstance(field, int) and -len(names) <= field < len(names):
         field = names[field]
     if not names:
@@ -170,7 +170,7 @@ def _field_of(data: Nest, field: Any, argument: str) -> Nest:
 
 def _hashes(column: Column, argument: str) -> Keys:
     """A row of hashes for each row. 7 equals 7.0, as a missing value makes a column float."""
-    if densify(column).rank and not hasattr(densify(column), "shape"):
+    if isinstance(densify(column), Lists):
         raise TypeError(f"{argument}= needs values of one shape, not {describe_type(column)}")
     values = flatten(column)[1]
     if isinstance(values, Strings):

@@ -19,7 +19,7 @@ from feedline.data.origins import first_origins
 from feedline.data.structure import Nest, leaves, map_leaves, spread
 from feedline.engine.run import Run
 from feedline.ops import collate
-from feedline.ops.batch import as_sequences
+from feedline.ops.batch import sequences
 from feedline.plan.node import Unary, argument, setting
 from feedline.plan.seeds import mix
 
@@ -77,10 +77,10 @@ class Pack(Unary):
             return list(range(used, max(int(ends[-1]), used + 1), self.length))
         following = (ends.searchsorted(ends + self.length, "right") - 1).tolist()
         rows = [0]
-        while rows[-1] < following[rows[-1]] < len(ends) - 1 and (
-            ends[following[rows[-1]]] > ends[rows[-1]]
-        ):
-            rows.append(following[rows[-1]])
+        first, after = 0, following[0]  # the first rows of a pack and of the next one
+        while first < after < len(ends) - 1 and ends[after] > ends[first]:
+            rows.append(after)
+            first, after = after, following[after]
         return ends[rows].tolist()  # type: ignore[no-any-return]
 
     def count(self, lengths: Index) -> int:
@@ -93,7 +93,7 @@ class Pack(Unary):
         return _members(ends, np.array([*self._cuts(ends, 0), ends[-1]]))
 
     def _sequences(self, run: Run, cursor: Cursor) -> Iterator[Block]:
-        return run.settle(as_sequences(run, b, "pack") for b in run.open(self.input, cursor))
+        return sequences(run, run.open(self.input, cursor), "pack")
 
     def _too_long(self, length: int) -> str:
         return f"length {length} does not fit in {self.length}; pass split=True to cut sequences"
@@ -132,7 +132,7 @@ class Pack(Unary):
 
 
 def sequence_lengths(run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Index]]:
-    for block in run.settle(as_sequences(run, block, "pack") for block in blocks):
+    for block in sequences(run, blocks, "pack"):
         yield block, leaves(block.data)[0].lengths
 
 
@@ -180,7 +180,8 @@ class BestFitPack(Pack):
                 yield leaves(block.data)[0].lengths
 
         for count, layout in self._windows(lengths()):
-            rows = join(pieces := list(feed.pieces(count)))
+            pieces = list(feed.pieces(count))
+            rows = join(pieces)
             if len(layout.sizes):
                 point = _window_point(trail(pieces), layout.members)
                 yield self._packs(run, layout.arrange(rows), layout.cuts).at_cursor(Cursor(point))

@@ -15,7 +15,7 @@ from feedline.engine.run import Run
 from feedline.plan.node import INFINITE, UNKNOWN, Node, Unary, scaled, setting, tuning
 from feedline.plan.rewrite import peel
 
-_EMPTY_FOR_GOOD = 1000  # passes
+_MOST_EMPTY_PASSES = 1000  # After so many in a row, an endless `repeat` ends.
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,8 @@ class Positional(Unary):
             return
         for block in run.open(self.input, point.get("input", START)):
             yield self.cut(block, position).traced(partial(self._after, position, block.cursor))
-            if self.done(position := position + len(block)):
+            position += len(block)
+            if self.done(position):
                 return
 
 
@@ -160,13 +161,14 @@ class Repeat(Unary):
         passes, cursor = point.get("passes", self.first), point.get("input", START)
         empty = 0  # passes in a row
         while self.count is None or passes < self.count:
-            empty += cursor == START
+            if cursor == START:
+                empty += 1
             for block in run.in_pass(passes).open(self.input, cursor):
                 empty = 0
                 yield block.passed_on(passes=passes)
             # As in tf.data, an empty input ends. A later pass, or one stream's share of the first,
             # may be empty just by chance.
-            patience = _EMPTY_FOR_GOOD * run.streams if passes or run.streams > 1 else 1
+            patience = _MOST_EMPTY_PASSES * run.streams if passes or run.streams > 1 else 1
             if self.count is None and empty >= patience:
                 return
             passes, cursor = passes + 1, START

@@ -49,7 +49,8 @@ class ProcessPool(Executor):
             count, initializer=_start_worker, initargs=(self._slots,), env=_NO_MEMORY_LIMIT
         )
         self._signals: SimpleQueue[None] = SimpleQueue()
-        self.submit(self._shut_down_when_closed, waiting := threading.Event())
+        waiting = threading.Event()
+        self.submit(self._shut_down_when_closed, waiting)
         waiting.wait()
 
     def _shut_down_when_closed(self, waiting: threading.Event) -> None:
@@ -141,6 +142,7 @@ def _work(run: Run, call: Call, pool: Callable[[], ProcessPool]) -> AbstractCont
     if multiprocessing.current_process().daemon:  # as in a DataLoader, which may have no children
         return nullcontext(call)
     function = run.shared.single((_Pickled, id(call.fn)), lambda: _Pickled(call.fn))
+    # The function travels apart from the call, in which `id` holds its place.
     return nullcontext(partial(pool().call, function, replace(call, fn=id)))
 
 

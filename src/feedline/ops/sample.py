@@ -92,7 +92,8 @@ class SampleFromDatasets(Nary):
                 point = here()
             elif count < len(picks) and not merger.refill(spent := int(picks[count])):
                 if merger.failed(spent) or self.stop_on_empty:
-                    yield from [flushed()] if merger else ()
+                    if merger:
+                        yield flushed()
                     merger.finish(spent)
                     return
                 merger.finish(spent)

@@ -52,7 +52,7 @@ class Accumulate(Unary):
             return result[1]
 
         blocks = run.deliverable(run.open(self.input, point.get("input", START)))
-        whole = (block.with_data((block.data,)) for block in blocks)  # or a tuple is unpacked
+        whole = (block.with_data((block.data,)) for block in blocks)  # Tuples stay one argument.
         stored, skip = None, 0
         for piece, outputs in call_on(run, Call(step), whole):
             if stored is not None:

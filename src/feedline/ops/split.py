@@ -79,10 +79,8 @@ class Split(RowFilter):
     def verdicts(self, run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Any]]:
         if not self.goes_by_origin:
             for block, keys in self.lottery.keys(run, blocks):
-                yield (
-                    block,
-                    self._holds(self.strata.lots(keys) if self.strata else fraction_of(keys)),
-                )
+                lots = self.strata.lots(keys) if self.strata else fraction_of(keys)
+                yield block, self._holds(lots)
             return
         if self.strict and self.input.has("shares_origins"):
             blocks = self._after_checks(run, blocks)
@@ -119,8 +117,7 @@ class Split(RowFilter):
         if step.has("single_use"):
             return
         first = Take(step.inputs[0], self.least_origins)
-        with Run.start(first) as run:
-            run.shared.skipped.quiet = True
+        with Run.start(first, quiet=True) as run:
             count = sum(map(len, run.execute(first)))
         if count < self.least_origins:
             raise ValueError(
@@ -171,8 +168,10 @@ def _back_from(plan: Node, stop: Callable[[Node], bool]) -> Iterator[Node]:
     """The plan's nodes, less those that come before one that passes the test."""
     pending = [plan]
     while pending:
-        yield (node := pending.pop())
-        pending += () if stop(node) else node.inputs
+        node = pending.pop()
+        yield node
+        if not stop(node):
+            pending += node.inputs
 
 
 def files_of(node: Node) -> Sequence[File]:

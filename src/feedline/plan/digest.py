@@ -210,8 +210,8 @@ def _function_members(fn: FunctionType) -> Iterator[Any]:
     yield fn.__qualname__
     if not _is_users(fn):
         # A function that a library's function made holds the arguments that it was made with.
-        made = "<locals>" in fn.__code__.co_qualname
-        yield from (*_cells(fn), fn.__defaults__, fn.__kwdefaults__) if made else ()
+        if "<locals>" in fn.__code__.co_qualname:
+            yield from (*_cells(fn), fn.__defaults__, fn.__kwdefaults__)
         return
     yield from (_code_digest(fn), fn.__defaults__, fn.__kwdefaults__)
     names = list(dict.fromkeys(_names(fn.__code__)))

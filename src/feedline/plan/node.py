@@ -59,7 +59,8 @@ class Node:
 
     Rewrites and checks go by the properties below. Each is false by default, and a subclass may
     set it as a class attribute or compute it. `tests/plan/test_flags.py` holds each against what
-    the nodes do. What is true of only one class is no flag: test for that class.
+    the nodes do. What is true of only one class is a flag only if a layer that cannot import that
+    class asks for it. Elsewhere, test for the class.
     """
 
     if TYPE_CHECKING:
@@ -125,7 +126,8 @@ class Node:
     can_seek = False
 
     def __init_subclass__(cls) -> None:
-        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]  # Or `dataclass` replaces it.
+        # `dataclass` would replace an inherited `__repr__`, but it keeps a class's own.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
 
     @property
     def batch_size(self) -> int | None:
@@ -145,8 +147,8 @@ class Node:
         """This node and all before it, sources first."""
         found, pending = [], [self]
         while pending:
-            found.append(node := pending.pop())
-            pending += node.inputs
+            found.append(pending.pop())
+            pending += found[-1].inputs
         return reversed(found)
 
     # Reading
@@ -223,8 +225,11 @@ class Node:
 
     def cardinality(self, look_up: bool = False) -> int:
         """The number of elements where it is known, or else INFINITE or UNKNOWN."""
-        if (count := self._count(UNKNOWN)) != UNKNOWN or not look_up or self._count(1) == UNKNOWN:
+        count = self._count(UNKNOWN)
+        if count != UNKNOWN or not look_up:
             return count
+        if self._count(guess=1) == UNKNOWN:  # The sources' lengths would not settle it.
+            return UNKNOWN
         for node in self.walk():
             node.look_up_count()
         return self._count(UNKNOWN)
@@ -386,7 +391,9 @@ def scaled(count: int, change: Callable[[int], int]) -> int:
 
 def total(counts: Sequence[int]) -> int:
     """The cardinality of several datasets together."""
-    return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
+    if INFINITE in counts:
+        return INFINITE
+    return UNKNOWN if UNKNOWN in counts else sum(counts)
 
 
 def plan_of(dataset: Any) -> Node:

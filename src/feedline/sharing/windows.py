@@ -260,8 +260,7 @@ class WindowSource(PartitionedSource):
     @cached_property
     def _row_bytes(self) -> int:
         """The power of two at or below the mean of the first window's rows."""
-        with Run.start(self) as run:
-            run.shared.skipped.quiet = True
+        with Run.start(self, quiet=True) as run:
             rows = _Reader(run, self, _one_range(0, 1)).take(1).rows
         return 1 << (value_bytes(rows) // len(rows)).bit_length() - 1
 

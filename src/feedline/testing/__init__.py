@@ -59,7 +59,7 @@ def check(make_dataset: Callable[[], Dataset], *, elements: int = 500) -> None:
     plan, passes = plan_of(make_dataset()), Passes(make_dataset, epoch=1)
     usual: dict[str, int] = {"threads": 1}
     expected, ended = _first_elements(passes, usual, whole("elements", elements, 2))
-    count = len(expected) + ended  # A pass that ended must end there again.
+    count = len(expected) + 1 if ended else len(expected)  # A pass that ended must end again.
 
     def compare_pass(settings: dict[str, int], when: str, cause: str) -> None:
         with passes.start(settings) as iterator:

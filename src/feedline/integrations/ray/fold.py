@@ -15,8 +15,7 @@ Fold = Callable[[Run, Iterator[Block]], Result]
 
 
 def fold_here(part: Node, fold: Fold[Result]) -> tuple[Result, Skipped]:
-    with Run.start(part) as run:
-        run.shared.skipped.quiet = True
+    with Run.start(part, quiet=True) as run:
         return fold(run, run.execute(part)), run.shared.skipped
 
 
