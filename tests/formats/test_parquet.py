@@ -581,3 +581,13 @@ def test_the_dtype_of_a_json_field_asks_for_json(tmp_path):
     pq.write_table(pa.table({"m": ['{"a": 1}']}), path := tmp_path / "a.parquet")
     dtype = fl.read_parquet(path, dtype="json").element_spec["m"].dtype
     assert list(fl.read_parquet(path, dtype={"m": dtype})) == [{"m": {"a": 1}}]
+
+
+@pytest.mark.parametrize("empty", ["a", "c"])
+def test_an_empty_dataset_can_be_read_alone_and_among_others(tmp_path, empty):
+    rows = fl.range(3).map_batches(lambda n: {"n": n})
+    nothing = rows.filter(lambda row: False).write_parquet(tmp_path / empty)
+    rows.write_parquet(tmp_path / "b")
+    assert list(fl.read_parquet(nothing)) == []
+    assert [row["n"] for row in fl.read_parquet(tmp_path)] == [0, 1, 2]
+    assert fl.read_parquet(tmp_path).count() == 3

@@ -86,6 +86,8 @@ class Arrow(Parquet):
         except Unreadable as damage:
             yield chunk_of(file, start, 1, damage)
             return
+        if not index.schema.names:
+            return
         self._schema.fields(file, self._schema.footer(file))  # It raises if the columns differ.
         row, total = start.row, index.starts.item(-1)
         while row < total:

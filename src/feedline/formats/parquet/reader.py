@@ -111,6 +111,8 @@ class Parquet(Format):
         except Unreadable as damage:
             yield chunk_of(file, start, 1, damage)
             return
+        if not footer.schema.names:
+            return
         stored = self._schema.fields(file, footer)
         names = [name for name in self._projection.names if name in stored] or [ANY]
         fields = [stored[name] for name in names]

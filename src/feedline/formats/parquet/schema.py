@@ -42,6 +42,8 @@ class Schema:
 
         readable = self._readable(files)
         file, footer = next(readable)
+        if not footer.schema.names:  # An empty dataset is written as a file without columns.
+            file, footer = next((pair for pair in readable if pair[1].schema.names), (file, footer))
         stored = {field.name: field for field in footer.schema}
         defaults = defaults if isinstance(defaults, Mapping) else {}
         added = self._added_later(files, stored, defaults, dtype)
@@ -135,30 +137,30 @@ class Schema:
             for name, kind in self.types.items()
             if pa.types.is_integer(kind) and name not in self.asked and name not in self.optional
         ]
+        sample = self._sample(files) if integers else {}
         suspects: dict[str, None] = {}
-        sample: dict[File, int] = {}
-        left = _SAMPLE_ROWS
-        for file, footer in self._readable(files) if integers else ():
-            if rows := min(left, int(footer.starts[-1])):
-                sample[file], left = rows, left - rows
+        for file, rows in sample.items():
+            footer = self.footer(file)
             fields = self.fields(file, footer)
             nulls = footer.chunks["nulls"][: footer.starts.searchsorted(rows)]
             suspects |= {n: None for n in integers if nulls[:, fields[n].leaves.start].any()}
-            if not left or len(sample) == _SAMPLE_FILES:
-                break
         return list(suspects), sample
 
     def all_integers(self, files: Sequence[File]) -> tuple[list[str], dict[File, int]]:
         """`integers_with_nulls`, where footers cannot clear any column."""
+        integers = (name for name, kind in self.types.items() if pa.types.is_integer(kind))
+        return [name for name in integers if name not in self.asked], self._sample(files)
+
+    def _sample(self, files: Sequence[File]) -> dict[File, int]:
+        """How many of the dataset's first rows lie in each file."""
         sample: dict[File, int] = {}
         left = _SAMPLE_ROWS
-        for file, footer in islice(self._readable(files), _SAMPLE_FILES):
+        for file, footer in self._readable(files):
             if rows := min(left, int(footer.starts[-1])):
                 sample[file], left = rows, left - rows
-            if not left:
+            if not left or len(sample) == _SAMPLE_FILES:
                 break
-        integers = (name for name, kind in self.types.items() if pa.types.is_integer(kind))
-        return [name for name in integers if name not in self.asked], sample
+        return sample
 
     def _readable(
         self, files: Sequence[File], lenient: bool = False
