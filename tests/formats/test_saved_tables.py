@@ -188,3 +188,22 @@ def test_the_first_remedy_for_a_weight_that_some_turns_lack_keeps_those_turns(sa
     assert "dtype={'messages': 'json'}" in first
     assert second.startswith("defaults={'messages/weight': value}")
     assert list(fl.read_jsonl(path, dtype={"messages": "json"})) == [{"messages": turns}]
+
+
+def test_a_json_table_keeps_numbers_as_they_are_written(save):
+    path = save('{"data": [{"version": 1.10, "x": 1.10}, {"version": 2.0, "x": 1e3}]}', "a.json")
+    rows = fl.read_jsonl(path, table="data", dtype={"version": str})
+    assert list(rows) == [{"version": "1.10", "x": 1.1}, {"version": "2.0", "x": 1000.0}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"columns": ["a", "a"], "data": [[1, 2], [3, 4]]}',
+        '{"data": [{"a": 1, "a": 2}]}',
+        '{"x": {"a": 1, "a": 2}, "y": {"a": 3, "a": 4}}',
+    ],
+)
+def test_a_json_table_loses_no_repeated_column_or_row(save, text):
+    with pytest.raises(fl.DataError, match="key 'a' appears twice"):
+        list(fl.read_jsonl(save(text, "a.json"), table=True))

@@ -1,7 +1,6 @@
 """Reads the rows of tables that were saved as one JSON object, which must fit in memory."""
 
 import copy
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from feedline.data.cursor import Json
 from feedline.data.structure import Nest
 from feedline.formats.base import Chunk, Faults, Format, Layout, Position, Projection
 from feedline.formats.json.reader import JsonLines
-from feedline.formats.json.tables import rows_of
+from feedline.formats.json.tables import lines_of
 from feedline.storage.store import File
 
 
@@ -61,21 +60,21 @@ class _Unpacked(JsonLines):
         start: Position | None = None,
         stop: int | None = None,
     ) -> Iterator[Chunk]:
-        rows, step = self._rows(file, options), options.block_rows or 1024
+        rows, step = self._lines(file, options), options.block_rows or 1024
         for first in range(start.row if start else 0, len(rows), step):
-            lines = [json.dumps(row).encode() for row in rows[first : first + step]]
+            lines = rows[first : first + step]
             bounds = offsets_of([len(line) for line in lines])
             data, layout = memoryview(b"".join(lines)), Layout(None, details="\n")
             yield Chunk(file, Position(0, first), layout, data, bounds[:-1], bounds[1:])
 
-    def _rows(self, file: File, options: Options) -> list[Any]:
+    def _lines(self, file: File, options: Options) -> list[bytes]:
         rows = []
         for chunk in super().chunks(file, options):
             if chunk.damaged:
                 raise self.errors(chunk, chunk.damaged)[0]
             for record in range(len(chunk)):
                 try:
-                    rows += rows_of(json.loads(chunk.record(record)), self._table)
+                    rows += lines_of(chunk.record(record), self._table)
                 except (ValueError, RecursionError) as error:
                     raise self.errors(chunk, {record: str(error)})[0] from None
         return rows

@@ -1,6 +1,7 @@
 """Tables that were saved as one JSON object: under a key, or by column or by row label."""
 
 import json
+from collections import Counter
 from typing import Any
 
 from feedline.errors import excerpt
@@ -9,9 +10,39 @@ _USUAL_KEYS = ("data", "rows", "records", "items", "results")
 Row = dict[str, Any]
 
 
+class _Numeral(str):
+    """A number as its file spells it. A float would turn 1.10 into 1.1, even for `dtype=str`."""
+
+
+def lines_of(record: bytes, table: str | bool) -> list[bytes]:
+    """Each row of the table in `record` as JSON text. Raises ValueError if there is no table."""
+    value = json.loads(record, parse_float=_Numeral, object_pairs_hook=_object)
+    return [_as_json(row).encode() for row in _rows_of(value, table)]
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Row:
+    """A dict would keep only the last value of a repeated key, which may be a whole row."""
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"key {excerpt(key)} appears twice in one object or row; rename one")
+    return found
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{json.dumps(str(key))}: {_as_json(part)}" for key, part in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    return value if isinstance(value, _Numeral) else json.dumps(value)
+
+
 def why_a_table(record: bytes, alone: bool) -> str | None:
-    """The error for a file's only object, if that may be a table. Unless it is `alone`, among
-    other files or in a file named as JSON Lines, only the plainest tables count."""
+    """The reason to refuse a file's only object, if that object may be a table.
+
+    `alone` says that the file is the dataset's only one, and is named `.json`. Otherwise it is more
+    likely to be one row, so only the plainest tables count.
+    """
     try:
         value = json.loads(record)
     except (ValueError, RecursionError):
@@ -33,7 +64,7 @@ def why_a_table(record: bytes, alone: bool) -> str | None:
     )
 
 
-def rows_of(value: Any, table: str | bool) -> list[Any]:
+def _rows_of(value: Any, table: str | bool) -> list[Any]:
     """The rows under the key `table`, or with True those of the one table that `value` is."""
     if isinstance(table, str):
         if not isinstance(value, dict) or table not in value:
@@ -44,7 +75,7 @@ def rows_of(value: Any, table: str | bool) -> list[Any]:
         return value
     if isinstance(value, dict):
         if _is_split(value):
-            return [dict(zip(value["columns"], row)) for row in value["data"]]
+            return [_object([*zip(value["columns"], row)]) for row in value["data"]]
         if len(keys := _keys_of_rows(value)) == 1:
             return list(value[keys[0]])
         if _is_grid(value, True):
