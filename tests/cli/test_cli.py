@@ -109,10 +109,15 @@ def test_conll_u(run, save):
     assert rows_of(run, path, "--columns", ",w,,,,,,,,") == [{"w": ["de"]}]
 
 
+NUMBERS_AND_GAPS = [{"n": n} for n in (1, 2, 3, None, None)]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "flags", "rows"),
     [
         ("a.jsonl", '{"a b": [1]}\n{"a b": {"c": 2}}', "--dtype 'a b=json'", [[1], {"c": 2}]),
+        ("a.csv", "n\n1\n2\n3\n?\nno\n", "--na-values '?' --na-values no", NUMBERS_AND_GAPS),
+        ("a.csv", "a  b\n1\n2\n?\n", "--dtype 'a  b=str'", [{"a  b": cell} for cell in "12?"]),
         ("a.tsv", 'n\ts\n1\t"a" b\n', "--quote none", [{"n": 1, "s": '"a" b'}]),
         ("a.csv", 'n,s\n1,"a \\"b\\" c"\n', "--escape '\\'", [{"n": 1, "s": 'a "b" c'}]),
     ],

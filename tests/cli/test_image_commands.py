@@ -68,6 +68,15 @@ def test_verify_finds_the_damaged_image(run):
     assert code == 1 and out.startswith("3 good rows") and "cut.jpg" in error
 
 
-def test_convert_refuses_to_name_other_shards_tar(run):
-    code, _, error = run("convert pets out.tar --skip-errors")
-    assert code == 1 and "no tar shards" in error and not list(Path().glob("out*"))
+@pytest.mark.parametrize("extension", ["tar", "arrow"])
+def test_convert_refuses_a_format_that_it_cannot_write(run, extension):
+    code, _, error = run(f"convert pets out.{extension} --skip-errors")
+    assert code == 1 and f"no {extension}" in error.lower() and not list(Path().glob("out*"))
+
+
+def test_the_call_that_inspect_prints_reads_the_same_split(run, save):
+    for name in "train/cat/a.png", "train/dog/b.png", "test/cat/c.png":
+        save(SOUND["cat/b.png"], f"splits/{name}")
+    report = json.loads(run("inspect splits --split train --skip-errors --json")[1])
+    exec(report["python"], scope := {})
+    assert len(scope["ds"]) == report["rows"] == 2

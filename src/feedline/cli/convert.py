@@ -62,9 +62,11 @@ def convert(
     """Convert between CSV, JSON Lines, Parquet and TFRecord, or pack images into shards."""
     began, rows = time.perf_counter(), 0
     plan = plan_of(reading.dataset(inputs))
-    if not to and kind_by_name(prefix) is Kind.webdataset:
-        raise ValueError("Feedline writes no tar shards; leave out .tar, to write TFRecord shards")
-    target = to or Target.__members__.get(kind_by_name(prefix) or "", Target.tfrecord)
+    named = kind_by_name(prefix)
+    if not to and named in (Kind.webdataset, Kind.arrow):
+        files = "tar shards" if named is Kind.webdataset else "Arrow files"
+        raise ValueError(f"Feedline writes no {files}; end the name in .parquet or .tfrecord")
+    target = to or Target.__members__.get(named or "", Target.tfrecord)
     compression = compression or COMPRESSIONS.get(os.path.splitext(prefix)[1][1:])
     if nested and target not in (Target.parquet, Target.jsonl):
         raise ValueError(f"--nested does not apply to {target} files")

@@ -24,7 +24,8 @@ _ARGUMENT = re.compile(
     r"|max_length|na_values"
     r"|names|nested|overwrite|partitions|quote|skip_footer|skip_rows|split|table"
     r"|thousands|words_only)="
-    rf"(?:(True|False|None)|\{{({_STRING}): ({_STRING}|[\w.]+)\}}|)"
+    rf"(?:(?P<constant>True|False|None)|\{{(?P<key>{_STRING}): (?P<value>{_STRING}|[\w.]+)\}}"
+    rf"|(?P<items>\[(?:{_STRING})(?:, (?:{_STRING}))*\])|(?P<bare>(?![^\s,;]))|)"
 )
 
 
@@ -36,16 +37,22 @@ def complain(kind: str, problem: object) -> None:
     for phrase, flag in _PHRASES.items():
         remedy = remedy.replace(phrase, flag)
     remedy = re.sub(r"fl\.options\((\w+)=\.\.\.\)", r"--limit \1=...", remedy)
-    remedy = _ARGUMENT.sub(_as_flag, remedy).replace(" ,", ",").replace("  ", " ").rstrip()
+    remedy = _ARGUMENT.sub(_as_flag, remedy)
     print(f"{kind}: {printable(place + cause + mark + remedy)}", file=sys.stderr)
 
 
 def _as_flag(match: re.Match[str]) -> str:
-    name, constant, *entry = match.groups()
-    name = name.replace("_", "-")
-    if constant:
+    name = match[1].replace("_", "-")
+    if constant := match["constant"]:
         return {"True": f"--{name}", "False": f"--no-{name}", "None": f"--{name} none"}[constant]
-    if not entry[0]:
-        return f"--{name} "
-    key, value = (ast.literal_eval(part) if part[0] in "'\"" else part for part in entry)
-    return f"--{name} {shlex.quote(f'{key}={value}')}"
+    if match["key"]:
+        entry = f"{_unquoted(match['key'])}={_unquoted(match['value'])}"
+        return f"--{name} {shlex.quote(entry)}"
+    if match["items"]:
+        items = ast.literal_eval(match["items"])
+        return " ".join(f"--{name} {shlex.quote(item)}" for item in items)
+    return f"--{name} " if match["bare"] is None else f"--{name}"
+
+
+def _unquoted(source: str) -> str:
+    return ast.literal_eval(source) if source[0] in "'\"" else source

@@ -21,8 +21,8 @@ def python_call(survey: Survey, files: Sequence[str], given: Mapping[str, Any]) 
     """The call with the user's arguments, and whatever more it takes to deliver every row."""
     arguments = {name: f"{_as_source(value)!r}," for name, value in given.items()}
     format = survey.format
-    if format is None:  # Image files are read with no arguments.
-        arguments = {}
+    if format is None:  # The readers of image files have no `on_error=`.
+        arguments.pop("on_error", None)
     elif isinstance(format, Examples) and 0 < len(survey.fields) <= _MOST_FEATURES:
         arguments.pop("defaults", None)  # The features have them.
         features = format.schema.features.items()
