@@ -39,10 +39,10 @@ from feedline.errors import DataError, FeedlineWarning
 from feedline.formats.csv.decode_csv import decode_csv
 from feedline.formats.tfrecord.examples import parse_example
 from feedline.formats.tfrecord.features import FixedLen, VarLen
-from feedline.formats.tfrecord.records import TFRecordWriter
 from feedline.formats.tfrecord.tensors import decode_raw, parse_tensor, serialize_tensor
 from feedline.ops.call import AUTOTUNE
 from feedline.sources.custom import Source
+from feedline.writing.record_writer import TFRecordWriter
 from feedline.writing.tfrecord import serialize_example
 
 # Imported on first use, which keeps `import feedline` quick.

@@ -18,7 +18,8 @@ def read_images(files: list[str], *, split: str | None = None, on_error: str = "
     from feedline.sources.loose_files import IMAGES, FileNames
 
     store, location = store_for(files[0])
-    layout = image_layout(files[0], split) if not files[1:] and store.is_folder(location) else None
+    one_folder = len(files) == 1 and store.is_folder(location)
+    layout = image_layout(files[0], split) if one_folder else None
     if layout and (layout.metadata or any(layout.folders)):
         source: FileNames = image_folder(layout, None, described=True)
     else:

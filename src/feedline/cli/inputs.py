@@ -92,8 +92,10 @@ def kind_of(file: File) -> Kind:
 def first_file(files: list[str]) -> File:
     """The file that decides the format: the first that is not a README or the like."""
     listing = Listing(files, by_extension=False, split=ALL)
-    is_data = (not names.DOCUMENT.fullmatch(split_location(path)[1]) for path in listing.paths())
-    return listing[next((index for index, data in enumerate(is_data) if data), 0)]
+    for index, path in enumerate(listing.paths()):
+        if not names.DOCUMENT.fullmatch(split_location(path)[1]):
+            return listing[index]
+    return listing[0]
 
 
 def _flag(text: str, *spellings: str) -> Any:

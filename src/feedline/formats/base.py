@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from feedline import _native
 from feedline.config import MIB, Options, current_options
 from feedline.data.columns import Index
 from feedline.data.cursor import Json
@@ -16,6 +17,7 @@ from feedline.errors import DataError
 from feedline.storage.store import File
 
 Faults: TypeAlias = dict[int, str]  # what is wrong, by row
+Spans: TypeAlias = tuple[Any, Index, Index]  # a buffer, and where each record starts and ends
 
 
 class Position(NamedTuple):
@@ -49,7 +51,7 @@ class Chunk:
         return len(self.starts)
 
     @property
-    def spans(self) -> tuple[Any, Index, Index]:
+    def spans(self) -> Spans:
         return self.data, self.starts, self.ends
 
     def only(self, rows: Any) -> Chunk:
@@ -74,6 +76,14 @@ class Chunk:
 
     def record(self, row: int) -> bytes:
         return bytes(self.data[self.starts[row] : self.ends[row]])
+
+
+def joined_spans(chunks: Sequence[Chunk]) -> Spans:
+    """The records of several chunks, in one buffer."""
+    none = np.zeros(0, np.int64)
+    parts = [_native.pack(b"", none, none), *(_native.pack(*chunk.spans) for chunk in chunks)]
+    data, offsets = _native.join_strings(parts)
+    return data, offsets[:-1], offsets[1:]
 
 
 class Projection(NamedTuple):
@@ -150,8 +160,8 @@ class Format:
     def sample(self, files: tuple[File, ...], recover: bool = True) -> list[Chunk]:
         """The first records, from which types are inferred. No option changes which they are.
 
-        They are 10,000, or fewer if they pass 1 MiB, but 100 unless those pass 64 MiB. They come
-        from 64 files at most.
+        The sample ends at 10,000 records or at 1 MiB. If that leaves fewer than 100 records, it
+        goes on to 100 records or to 64 MiB. It covers at most 64 files.
         """
         fixed = replace(current_options(), threads=1, block_rows=None, memory_limit=4 * MIB)
         found: list[Chunk] = []

@@ -65,10 +65,11 @@ class FixedLength(Format):
         return Numbers(values.astype(self._dtype.newbyteorder("="))), {}
 
     def marks(self, file: File) -> tuple[Index, Sequence[int]]:
-        """A plain file's size tells them. What is left over counts as one damaged record."""
+        """A plain file's marks follow from its size. Leftover bytes count as one damaged record."""
         if compression_of(file, records=False):
             return np.unique([0, sum(map(len, self.chunks(file, current_options())))]), []
         size = file.size - self._header
         count = 1 if size < 0 else -(-size // self._size)
         rows = np.arange(0, count, stride_for(count))
-        return np.append(rows, count), ((self._header + rows * self._size) * (rows > 0)).tolist()
+        offsets = np.where(rows > 0, self._header + rows * self._size, 0)
+        return np.append(rows, count), offsets.tolist()

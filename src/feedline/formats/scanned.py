@@ -69,13 +69,14 @@ class Scanned(Format):
         return layout
 
     def head(self, file: File, compression: str | None, size: int) -> tuple[bytes, int, bool]:
-        """About `size` bytes of text, the length of its byte-order mark, and if that is all."""
+        """About `size` bytes of text, the length of its byte-order mark, and whether it is all."""
         content = Content(file, compression, self.encoding, 0, None, size, glance=True)
         view, _, broken = content.extend(memoryview(b""), size)
         data = bytes(view)
         if broken and not broken.skippable:  # Otherwise it is reported at its row.
             raise DataError(str(broken), file.path, line=1 + _line_ends(data))
-        return data, 3 * data.startswith(codecs.BOM_UTF8), len(data) < size
+        mark = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+        return data, mark, len(data) < size
 
     def chunks(
         self,

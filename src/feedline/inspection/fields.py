@@ -65,7 +65,7 @@ class FieldSurvey:
 
     def result(self) -> Field:
         tally = self._tally
-        distinct = tally.capacity + 1 if tally.slack else len(tally) + bool(self._too_long)
+        distinct = tally.capacity + 1 if tally.slack else len(tally) + min(self._too_long, 1)
         return Field(
             name=self.name,
             dtype=type_name(self.dtype),

@@ -27,7 +27,10 @@ _SIGNATURES = {
     "image/webp": r"(?s:RIFF....WEBP)",
 }
 _ANY = f"^(?:{'|'.join(_SIGNATURES.values())})"
-_PER_FIELD, _MOST_DAMAGED, _THUMBNAIL, _PER_TASK = 8, 100, 256, 16
+_PER_FIELD = 8  # images to show
+_MOST_DAMAGED = 100  # to list
+_THUMBNAIL = 256  # pixels on the longer side
+_PER_TASK = 16  # images that a thread checks at a time
 
 
 class Gallery:
@@ -116,6 +119,7 @@ def _thumbnail(file: bytes, size: tuple[int, int]) -> bytes:
         with suppress(OSError, ValueError, Image.DecompressionBombError):
             image = Image.open(io.BytesIO(file))
             image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-            ImageOps.exif_transpose(image).convert("RGB").save(small := io.BytesIO(), "JPEG")
+            small = io.BytesIO()
+            ImageOps.exif_transpose(image).convert("RGB").save(small, "JPEG")
             return small.getvalue()
     return file

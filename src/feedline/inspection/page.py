@@ -14,7 +14,7 @@ from feedline.inspection import wording
 from feedline.inspection.report import Distribution, Field, Report
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_MOST_FILES = 1000
+_MOST_LISTED = 1000  # files or classes
 
 
 def page(report: Report, images: Mapping[str, Sequence[str]]) -> str:
@@ -106,7 +106,7 @@ def _classes(report: Report) -> Iterator[Element]:
     if report.classes:
         rows = [(printable(name), f"{n:,}", n) for name, n in report.classes.items()]
         yield _tag("h2", text="Classes")
-        yield _tag("section", _ranking(rows[:_MOST_FILES], max(report.classes.values())))
+        yield _tag("section", _ranking(rows[:_MOST_LISTED], max(report.classes.values())))
 
 
 def _damage(report: Report) -> Iterator[Element]:
@@ -122,9 +122,9 @@ def _files(report: Report) -> Element:
             f"{wording.counted(file.rows, 'row')}, {decimal(file.bytes)}",
             file.rows,
         )
-        for file in report.files[:_MOST_FILES]
+        for file in report.files[:_MOST_LISTED]
     ]
-    if rest := report.files[_MOST_FILES:]:
+    if rest := report.files[_MOST_LISTED:]:
         rows.append(
             (f"and {len(rest):,} more", wording.counted(sum(f.rows for f in rest), "row"), 0)
         )

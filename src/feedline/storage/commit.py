@@ -46,17 +46,14 @@ def replacing(store: Store, location: str) -> Iterator[Output]:
     Several processes may do this at once, and the last to end wins. A local draft is locked until
     it has its name, which is how `remove_dead_drafts` knows that its writer is alive.
     """
-    with ExitStack() as locks, Commit(store, [location]) as commit:
-        output = store.create(commit.drafts[0])
-        try:
-            if isinstance(output, LocalOutput) and sys.platform != "win32":
-                with suppress(OSError, ValueError):  # No locks on this mount, or no open file.
-                    locks.callback(os.close, descriptor := os.dup(output.fileno()))
-                    _lock(descriptor)
-            yield output
-            output.finish()
-        finally:
-            output.abandon()
+    with ExitStack() as locks, Commit(store, [location]) as commit, commit.outputs() as (output,):
+        if isinstance(output, LocalOutput) and sys.platform != "win32":
+            with suppress(OSError, ValueError):  # No locks on this mount, or no open file.
+                descriptor = os.dup(output.fileno())
+                locks.callback(os.close, descriptor)
+                _lock(descriptor)
+        yield output
+        output.finish()
 
 
 def remove_dead_drafts(store: Store, location: str) -> None:
@@ -145,6 +142,16 @@ class Commit:
         hidden = filter(None, map(_HIDDEN.fullmatch, self.store.names(folder)))
         self._leftovers = [folder + m[0] for m in hidden if folder + m["name"] in self.locations]
         return self
+
+    @contextmanager
+    def outputs(self) -> Iterator[list[Output]]:
+        """Creates the drafts. Any that the block leaves unfinished are abandoned."""
+        with ExitStack() as cleanup:
+            outputs = []
+            for draft in self.drafts:
+                outputs.append(self.store.create(draft))
+                cleanup.callback(outputs[-1].abandon)
+            yield outputs
 
     def __enter__(self) -> Self:
         return self

@@ -49,7 +49,8 @@ class CsvEncoder(Encoder):
         columns = {name: _dense(name, column) for name, column in block.data.items()}
         shapes = {name: column.shape for name, column in columns.items()}
         if not self._shapes:
-            if not 0 < len(set(names := _names(shapes))) == len(names):
+            names = _names(shapes)
+            if not names or len(set(names)) < len(names):
                 raise ValueError(
                     f"CSV needs distinct columns, not {excerpt(names, 200)}; rename a field with "
                     "select(), or write Parquet or JSON Lines"

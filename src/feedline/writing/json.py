@@ -32,7 +32,8 @@ def _object(columns: dict[str, Nest]) -> list[Any]:
     """The pieces of each row's object: text that all rows share, and arrays of text."""
     pieces: list[Any] = ["{"]
     for number, (key, part) in enumerate(columns.items()):
-        pieces.append(f"{', ' * bool(number)}{json.dumps(str(key), ensure_ascii=False)}: ")
+        comma = ", " if number else ""
+        pieces.append(f"{comma}{json.dumps(str(key), ensure_ascii=False)}: ")
         pieces += _object(part) if isinstance(part, dict) else [_texts(part)]
     return [*pieces, "}"]
 

@@ -3,7 +3,7 @@
 import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -50,6 +50,7 @@ class Writer:
     def commit(self) -> Commit:
         whole("shards", self.shards, 1)
         one_of("compression", self.compression, *self.encoder.compressions)
+        # Parquet has no framing. It compresses its own pages, so its name gets no ending for that.
         outer = self.compression if self.encoder.framing else None
         naming = self.prefix, self.shards, self.encoder.extension, outer
         return Commit.for_shards(*naming, self.overwrite, self.storage_options)
@@ -63,11 +64,7 @@ class Writer:
         for ending in [*(extension + f".{suffix}" for suffix in COMPRESSIONS), extension]:
             output = output.removesuffix(ending)
         claim = claiming(plan, store, output + extension)
-        with claim, self.commit() as commit, ExitStack() as cleanup:
-            outputs = []
-            for draft in commit.drafts:
-                outputs.append(commit.store.create(draft))
-                cleanup.callback(outputs[-1].abandon)
+        with claim, self.commit() as commit, commit.outputs() as outputs:
             sinks = [self.encoder.sink(output, self.compression) for output in outputs]
             with Run.start(plan) as run, progress("Writing", rows_in(plan)) as bar:
                 self.deal(run, bar.track(run.execute(plan)), sinks)
@@ -165,7 +162,8 @@ def _gathered(blocks: Iterator[Block], size: int) -> Iterator[Block]:
     held, room = [], size
     for block in blocks:
         held.append(block)
-        if (room := room - block.nbytes) <= 0:
+        room -= block.nbytes
+        if room <= 0:
             yield join(held)
             held, room = [], size
     if held:

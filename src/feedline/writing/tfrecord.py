@@ -99,14 +99,8 @@ class ExampleEncoder(Encoder):
             data, offsets = values.buffers()
         else:
             data, offsets = np.ascontiguousarray(values.values), None
-        return (
-            (name, kind_of(values.dtype), steps is not None),
-            data,
-            offsets,
-            bounds,
-            steps,
-            present,
-        )
+        key = name, kind_of(values.dtype), steps is not None
+        return key, data, offsets, bounds, steps, present
 
 
 def _unwritable(name: str, column: Column) -> list[tuple[int, str]]:

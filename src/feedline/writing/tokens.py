@@ -1,7 +1,6 @@
 """`write_tokens`: documents of ids to Megatron's `.bin` and `.idx`."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -78,11 +77,7 @@ class TokenWriter:
             raise FileExistsError(
                 f"{store.display(old[0])} exists; pass overwrite=True to replace it"
             )
-        with Commit(store, locations, old).clear_leftovers() as commit, ExitStack() as cleanup:
-            outputs = []
-            for draft in commit.drafts:
-                outputs.append(store.create(draft))
-                cleanup.callback(outputs[-1].abandon)
+        with Commit(store, locations, old).clear_leftovers() as commit, commit.outputs() as outputs:
             (index, data), lengths = outputs, [np.zeros(0, np.int32)]
             for piece in pieces:
                 data.write(raw_bytes(piece.ids))
@@ -111,8 +106,9 @@ def documents_in(dtype: np.dtype[Any], run: Run, blocks: Iterator[Block]) -> Ite
 
 def _ids_in(data: Any) -> Column:
     if isinstance(data, dict):
-        for name in _NO_PLACE.keys() & data.keys():
-            raise ValueError(f"token files have no place for {_NO_PLACE[name]}")
+        for name, reason in _NO_PLACE.items():
+            if name in data:
+                raise ValueError(f"token files have no place for {reason}")
         data = data.get("input_ids")
     if isinstance(data, Column) and data.rank == 1:
         ids = as_lists(data).child

@@ -241,7 +241,7 @@ class _Message(NamedTuple):
 
 
 def _batches_in_file(content: _Content, size: int) -> list[Batch]:
-    """A file ends in its footer, the length of that, and six letters."""
+    """A file ends in its footer, the footer's length, and "ARROW1"."""
     if size < 18 or (tail := content.at(size - 10, 10))[4:] != _MAGIC:
         raise Unreadable(_CUT)
     if (length := int.from_bytes(tail[:4], "little")) > size - 18:

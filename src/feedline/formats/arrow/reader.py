@@ -79,7 +79,7 @@ class Arrow(Parquet):
         start: Position | None = None,
         stop: int | None = None,
     ) -> Iterator[Chunk]:
-        """It reads no rows, so the caller can stop wherever it likes."""
+        """Ignores `stop`. No rows are read until `load`, so the caller can stop anywhere."""
         start = start or Position()
         try:
             index = self._batches(file)
@@ -94,9 +94,9 @@ class Arrow(Parquet):
             number = index.group_of(row)
             is_compressed = index.batches[number].is_compressed
             row_bytes = len(index.batches[number].span) / index.batches[number].rows
-            row_bytes = max(row_bytes, file.size / total) * (
-                _COMPRESSION_RATIO if is_compressed else 1
-            )
+            row_bytes = max(row_bytes, file.size / total)
+            if is_compressed:
+                row_bytes *= _COMPRESSION_RATIO
             end = min(row + options.rows_per_block(row_bytes), total)
             if is_compressed or not file.store.is_local:  # Each batch is read once, and whole.
                 end = index.starts.item(index.group_of(end - 1) + 1)

@@ -1,1 +1,1 @@
-"""CSV: layouts, cell types, and reading and writing with them."""
+"""Reading CSV: finding each file's table, choosing the columns' types, and decoding the cells."""

@@ -1,6 +1,6 @@
 """The arguments of `read_csv` that name columns, checked against the first file's header."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,12 +14,14 @@ from feedline.formats.missing import by_position, defaults_by_name
 def chosen_columns(
     names: list[str], columns: Sequence[str | int] | None, path: str, added: Sequence[str] = ()
 ) -> list[str]:
-    """A name in `columns` may differ from the file's in letter case. Later files have `added`."""
+    """The columns to read, among the first file's `names` and those `added` by later files.
+
+    A name in `columns` may differ from the file's in letter case.
+    """
     if columns is None:
         return list(dict.fromkeys([*names, *added]))
-    exact, folded, chosen = {*names, *added}, defaultdict[str, int](int), []
-    for name in names:
-        folded[name.casefold()] += 1
+    exact, folded = {*names, *added}, Counter(name.casefold() for name in names)
+    chosen = []
     for column in name_list(columns):
         if isinstance(column, int) and -len(names) <= column < len(names):
             column = names[column]
@@ -53,7 +55,7 @@ def markers(values: Any) -> tuple[str, ...]:
 def named_defaults(defaults: Any, columns: list[str]) -> Any:
     """A dict by column, or one value for all. A list of one value is that value."""
     if isinstance(defaults, list | tuple | np.ndarray) and np.iterable(defaults):
-        if len(defaults) == 1 < len(columns):
+        if len(defaults) == 1 and len(columns) > 1:
             return by_position(defaults, [""]).get("")
         return by_position(defaults, columns)
     return defaults

@@ -136,10 +136,13 @@ class CellType:
         except pa.ArrowInvalid:
             return None
 
-    def _with_plain_signs(self, cells: pa.Array) -> pa.Array:
+    def _present(self, cells: pa.Array) -> pa.Array:
+        """The cells without spaces around them, and null where they spell a missing value."""
         text = trimmed(cells)
-        text = _without(text, among(text, self.markers + self.na_values))
-        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        return _without(text, among(text, self.markers + self.na_values))
+
+    def _with_plain_signs(self, cells: pa.Array) -> pa.Array:
+        text = pc.replace_substring(self._present(cells), "\N{MINUS SIGN}", "-")
         if self.currency is not None:
             sign, space = f"(?:{self.currency})", r"[ \x{a0}\x{202f}]*"
             for pattern, plain in (
@@ -151,8 +154,7 @@ class CellType:
         return text
 
     def _tidy(self, cells: pa.Array) -> pa.Array:
-        text = trimmed(cells)
-        text = _without(text, among(text, self.markers + self.na_values))
+        text = self._present(cells)
         if self.thousands:  # Only where it groups three digits: 1,5 is not 15.
             mark, point = re.escape(self.thousands), re.escape(self.decimal)
             grouped = pc.match_substring_regex(

@@ -84,7 +84,8 @@ def _decode(
         (data, offsets[:-1], offsets[1:]), dialect, width, positions
     )
     for number, values in enumerate(columns):
-        for row in [] if values.valid is None else np.flatnonzero(~values.valid)[:1].tolist():
+        if values.valid is not None and not values.valid.all():
+            row = int(values.valid.argmin())
             if row not in bad or number < bad[row][0]:
                 bad[row] = number, "is empty and has no default"
     faults = {row: f"field {positions[number]} {why}" for row, (number, why) in bad.items()}

@@ -141,7 +141,8 @@ class _Column:
         return text_at(self._text, int(flags.argmax()))
 
     def _refuse(self, flags: Array, question: str, remedy: str | None) -> DataError:
-        remedies = f"{remedy}, or " * bool(remedy) + f"dtype={{{self._name!r}: str}}"
+        as_text = f"dtype={{{self._name!r}: str}}"
+        remedies = f"{remedy}, or {as_text}" if remedy else as_text
         cause = f"column {self._name!r} has {excerpt(self._first(flags))}, {question}"
         row = int(self._rows[flags.argmax()])
         return self._complain(row, f"{cause}; pass {remedies} to keep it as text")
@@ -183,6 +184,7 @@ class _Column:
         return semicolons or 2 * commas.sum() > len(commas) or not self._like(_LABELS).all()
 
     def _odd(self, kind: CellType) -> Array:
+        """Which cells are not numbers, when read with the marks and signs of `kind`."""
         odd = np.zeros(len(self._rows), bool)
         odd[list(replace(kind, dtype=_FLOAT64, inferred=False).numbers(self._text)[1])] = True
         return odd
@@ -213,10 +215,10 @@ class _Column:
             return None
         point = base.decimal
         marks = ["", *(mark for mark in ",." + _SPACES if mark != point)]
-        fitting = (
-            m for m in ([base.thousands] if base.thousands else marks) if self._fits(point, m).all()
-        )
-        if (mark := next(fitting, None)) is None:
+        if base.thousands:
+            marks = [base.thousands]
+        mark = next((mark for mark in marks if self._fits(point, mark).all()), None)
+        if mark is None:
             self._refuse_other_decimal(odd, decimal)
             self._refuse_words(odd)
             return None
@@ -242,8 +244,12 @@ class _Column:
         if self._odd(replace(base, currency=ANY_CURRENCY)).any():
             return None
         question = "among sums in another currency" if signs else "which may be a negative number"
-        remedy = f"dtype={{{self._name!r}: float}}" + f" and thousands={mark!r}" * bool(mark)
-        raise self._refuse(odd, question, remedy + f" and decimal={point!r}" * (point != "."))
+        remedy = f"dtype={{{self._name!r}: float}}"
+        if mark:
+            remedy += f" and thousands={mark!r}"
+        if point != ".":
+            remedy += f" and decimal={point!r}"
+        raise self._refuse(odd, question, remedy)
 
     def _refuse_other_decimal(self, odd: Array, decimal: str | None) -> None:
         """Raises where the `odd` cells would be numbers with the other decimal mark."""
@@ -258,7 +264,8 @@ class _Column:
 
     def _refuse_words(self, odd: Array) -> None:
         """Raises where a few `odd` cells would make text of a column of numbers."""
-        if odd.all() or 1 < self._like(_LABEL).sum() == odd.sum():
+        labels = self._like(_LABEL).sum()
+        if odd.all() or (labels > 1 and labels == odd.sum()):
             return
         words = Strings.of(self._text).take(np.flatnonzero(odd)).flat.unique()
         few_kinds = len(words) <= 2 and (2 * odd.sum() < len(odd) or matches(words, _GAP).all())

@@ -9,6 +9,7 @@ import numpy as np
 from feedline import _native
 from feedline.data.columns import TEXT, Array, Dense, Index, Numbers, Strings, offsets_of
 from feedline.data.utf8 import NOT_UTF8, invalid_utf8
+from feedline.formats.base import Spans
 from feedline.formats.csv.cells import CellType
 from feedline.formats.csv.layout import Dialect
 
@@ -25,7 +26,7 @@ class Output(NamedTuple):
 
 class Decoded(NamedTuple):
     columns: list[Dense]  # one for each output
-    uneven: dict[int, int]  # the rows with another number of fields, and it; -1 for a bad quote
+    uneven: dict[int, int]  # by row: a wrong number of fields, or -1 for a misplaced quote
     faults: dict[int, tuple[int, str]]  # for a row with bad cells: the first one's column, and why
     merged: Index  # the rows of several lines that would each be a row if quotes were plain
     exact: bool  # false if a stack of floats cannot hold some value of a good row
@@ -66,7 +67,7 @@ def stack_of(types: Sequence[CellType]) -> Output | None:
 
 
 class Decoder:
-    """The outputs' columns are numbered in a row, from the first output's to the last's."""
+    """Fills several outputs. Their columns are numbered consecutively, across all of them."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         self._outputs = outputs
@@ -96,7 +97,7 @@ class Decoder:
 
     def decode(
         self,
-        spans: tuple[Any, Index, Index],
+        spans: Spans,
         dialect: Dialect,
         fields: int,
         positions: Index,
@@ -141,7 +142,10 @@ class Decoder:
         columns: list[Numbers],
         bad: list[tuple[int, int, str]],
     ) -> bool:
-        """Fills in the cells that the kernel left, or adds them to `bad`. False if one changed."""
+        """Converts the cells that the kernel left, or adds them to `bad`.
+
+        Returns False if a stack cannot hold one of the values exactly.
+        """
         cells, exact = Strings.from_buffers(text, True), True
         owners = np.searchsorted(self._firsts, numbers, "right") - 1
         for rule, index in _groups(self._rule_numbers[numbers]):

@@ -72,7 +72,8 @@ class TableOptions:
 
     def framing(self, encoding: str | None) -> str:
         """Building an index looks for a row of totals, unless `skip_footer` is given."""
-        return self.setting(encoding) + " no totals" * (self.skip_footer is None)
+        setting = self.setting(encoding)
+        return f"{setting} no totals" if self.skip_footer is None else setting
 
     def setting(self, encoding: str | None) -> str:
         """What a saved state must agree on."""
@@ -102,7 +103,7 @@ class Rows:
         return self._data[self.starts[row] : self.ends[row]]
 
     def cells(self, row: int) -> list[str]:
-        """No more than the first row has."""
+        """A row's cells, up to as many as the first row has."""
         if row not in self._cells:
             text = self.raw(row).decode(errors="replace")
             self._cells[row] = _native.split_record(text, self.dialect, self.widths[0]) or []
@@ -169,9 +170,8 @@ class Head:
             return None
         width = Counter(rows.widths[1:]).most_common(1)[0][0]
         full = (r for r in range(len(rows) - 1) if rows.widths[r] == width)
-        if not (
-            top := next((r for r in full if rows.filled(r) > max(1, min(width, _ROWS) // 2)), 0)
-        ):
+        top = next((r for r in full if rows.filled(r) > max(1, min(width, _ROWS) // 2)), 0)
+        if top == 0:
             return None
         gap = self._data[rows.ends[top - 1] : rows.starts[top]]
         set_apart = len(_LINE_END.findall(gap)) > 1
@@ -223,8 +223,9 @@ class Head:
             text = quoted.sub(lambda _: quote, rows.raw(row).decode(errors="replace"))
             return text.split(delimiter, options.max_columns)[1:]
 
-        # With enough to tell, the header is left out, since it may have no spaces.
-        first, starts = int(len(rows) > 2 and len(later_cells(0)) > 1), set[str]()
+        # The header may have no spaces, so it is left out if there are enough other cells.
+        first = 1 if len(rows) > 2 and len(later_cells(0)) > 1 else 0
+        starts: set[str] = set()
         for row in range(first, len(rows)):
             starts |= {cell[0] for cell in later_cells(row) if cell} - {quote}
             if starts - {" "}:

@@ -79,4 +79,5 @@ def joined_rows(chunk: Chunk, row: int, numeric: Mapping[int, CellType]) -> list
     if len(names) < 2 or (not numeric and (in_prose or 2 * dialect.quote in text)):
         return []
     lines = text.split("\n")
-    return lines if len(lines) > 1 + in_prose and all(map(is_row, lines)) else []
+    fewest = 3 if in_prose else 2
+    return lines if len(lines) >= fewest and all(map(is_row, lines)) else []

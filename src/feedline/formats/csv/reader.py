@@ -51,7 +51,9 @@ _DAMAGE = {
     Damage.UNCLOSED_QUOTE: "a quote opens here and never closes",
     Damage.STRAY_QUOTE: "a quote opens here, and text follows the quote that closes it",
 }
-_MARKED = re.compile(r"has .\W*[0-9]+[,. '][0-9]{3}|has .\W*[0-9]+,[0-9]")  # the fault of 1,234
+_MARKED = re.compile(
+    r"has .\W*[0-9]+[,. '][0-9]{3}|has .\W*[0-9]+,[0-9]"
+)  # a fault about a cell like 1,234
 _HEAD_BYTES = 16 << 10  # read at first to find the delimiter and the header
 _ABSENT = -1  # the position of a column that a file lacks
 _BLANK = CellType(BYTES)  # for the columns that have no name
@@ -176,10 +178,8 @@ class Csv(Scanned):
         start: Position | None = None,
         stop: int | None = None,
     ) -> Iterator[Chunk]:
-        chunks, footer = (
-            super().chunks(file, options, recover, start, stop),
-            self._given.skip_footer,
-        )
+        chunks = super().chunks(file, options, recover, start, stop)
+        footer = self._given.skip_footer
         if stop is not None or footer == 0:  # A stop is the start of a row of data.
             return chunks
         if footer:
@@ -308,12 +308,13 @@ class Csv(Scanned):
         for row, (column, reason) in decoded.faults.items():
             name = plan.names[column]
             if self.types[name].dtype != TEXT:
-                marks = "thousands= or decimal=, " * bool(_MARKED.match(reason))
+                marks = "thousands= or decimal=, " if _MARKED.match(reason) else ""
                 reason += f"; pass {marks}na_values=, or another dtype= for {name!r}"
             faults.setdefault(row, f"column {excerpt(name)} {reason}")
         if len(decoded.columns) > len(plan.keys):
             blanks: Any = decoded.columns[-1]
-            cells = np.searchsorted(blanks.offsets, np.flatnonzero(blanks.data != 32), "right") - 1
+            filled = np.flatnonzero(blanks.data != ord(" "))
+            cells = np.searchsorted(blanks.offsets, filled, "right") - 1
             reason = "a column with no name has a value; pass names= and header=True"
             faults = dict.fromkeys(np.unique(cells // blanks.shape[0]).tolist(), reason) | faults
         return faults
@@ -350,7 +351,8 @@ class Csv(Scanned):
             return
         chunks, quoted = self.sample(files), set[str]()
         for file in later:
-            chunks += [] if any(chunk.file == file for chunk in chunks) else self.sample((file,))
+            if all(chunk.file != file for chunk in chunks):
+                chunks += self.sample((file,))
         unseen = set(self.columns)  # The first file that has a column says whether it is quoted.
         for chunk in filter(len, chunks):
             positions = dict(zip(self.columns, self._positions(chunk).tolist()))

@@ -89,7 +89,8 @@ def _misfit(record: bytes, fault: Fault) -> str:
         case _:
             reason = f"{key} holds {value}, but must keep one type, which is {_type(kind)}"
             scalar = as_text if isinstance(kind, Leaf) and record[fault.offset] not in b"[{" else ""
-    return f"{reason}; pass {scalar and f'{scalar}, or '}{as_json} to keep values of any shape"
+    remedies = f"{scalar}, or {as_json}" if scalar else as_json
+    return f"{reason}; pass {remedies} to keep values of any shape"
 
 
 def _dtype(path: tuple[str, ...], dtype: Any) -> str:

@@ -11,8 +11,9 @@ import numpy as np
 from feedline import _native
 from feedline._native import JsonToken
 from feedline.config import Options
-from feedline.data.columns import Index, resolve_dtype
+from feedline.data.columns import resolve_dtype
 from feedline.errors import excerpt
+from feedline.formats.base import Spans
 from feedline.formats.json.schema import ANY, Leaf, Type, asks_for_json
 from feedline.formats.missing import by_field
 
@@ -24,7 +25,7 @@ _BOOL, _INT, _FLOAT = (Leaf(np.dtype(kind)) for kind in (bool, np.int64, np.floa
 class Seen:
     """What a sample holds at one place in its records."""
 
-    kind: JsonToken = JsonToken.NULL  # the commonest but for null; in a tie, the first that came
+    kind: JsonToken = JsonToken.NULL  # the commonest kind other than null; in a tie, the first
     count: int = 0  # of values that are not null
     fractions: bool = False
     large: bool = False  # Some number may be too large for float64 to hold exactly.
@@ -33,7 +34,7 @@ class Seen:
 
 
 def survey(
-    records: tuple[Any, Index, Index],
+    records: Spans,
     columns: Sequence[str] | None,
     dtype: Any,
     limits: Options,

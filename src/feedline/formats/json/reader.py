@@ -5,16 +5,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from feedline import _native
 from feedline._native import Damage
 from feedline.config import Options, current_options
-from feedline.data.columns import Index
 from feedline.data.cursor import Json
 from feedline.data.structure import Nest
 from feedline.errors import DataError, name_list
-from feedline.formats.base import Chunk, Faults, Format, Layout, Position, Projection
+from feedline.formats.base import Chunk, Faults, Format, Layout, Position, Projection, joined_spans
 from feedline.formats.json.faults import explain
 from feedline.formats.json.inference import Seen, gapped_integers, prefer, record_type, survey
 from feedline.formats.json.schema import ANY, Fault, Schema
@@ -64,13 +61,14 @@ class JsonLines(Scanned):
         self, sample: list[Chunk], names: list[str] | None, dtype: Any, defaults: Any, file: File
     ) -> None:
         """Takes the types from a sample."""
-        limits, (data, starts, ends) = current_options(), _joined(sample)
+        limits, (data, starts, ends) = current_options(), joined_spans(sample)
 
         def adopt(seen: Seen) -> None:
             self._types = record_type(seen, names, dtype)
             self._schema = Schema(self._types, names is not None, self._max_nesting)
 
-        adopt(seen := survey((data, starts, ends), names, dtype, limits, file.path))
+        seen = survey((data, starts, ends), names, dtype, limits, file.path)
+        adopt(seen)
         good = self._schema.sound_rows(data, starts, ends)
         if len(good) < len(starts):  # Bad rows have no say in the types, or in which have gaps.
             every = seen
@@ -110,7 +108,7 @@ class JsonLines(Scanned):
         return {**super().settings(), **self._settings}
 
     def framing(self) -> str:
-        return super().framing() + " objects" * self._spans_lines
+        return f"{super().framing()} objects" if self._spans_lines else super().framing()
 
     def field_names(self) -> Sequence[str]:
         return list(self._types)
@@ -199,11 +197,3 @@ def _reasons(chunk: Chunk, faults: dict[int, Fault]) -> Faults:
         else:
             reasons[row] = explain(record, fault, unit)
     return reasons
-
-
-def _joined(chunks: Sequence[Chunk]) -> tuple[Any, Index, Index]:
-    """The records of several chunks, in one buffer."""
-    none = np.zeros(0, np.int64)
-    parts = [_native.pack(b"", none, none), *(_native.pack(*chunk.spans) for chunk in chunks)]
-    data, offsets = _native.join_strings(parts)
-    return data, offsets[:-1], offsets[1:]

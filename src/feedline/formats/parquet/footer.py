@@ -98,7 +98,7 @@ def _tail(file: File) -> bytes:
 
 
 def _footer_bytes(tail: bytes) -> int:
-    """A file ends in its metadata, the length of that, and four letters."""
+    """A file ends in its metadata, the metadata's length, and "PAR1"."""
     return int.from_bytes(tail[-8:-4], "little") + 8
 
 

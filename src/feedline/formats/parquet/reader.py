@@ -73,9 +73,9 @@ class Parquet(Format):
             return self
         matrices = sum(len(s.positions) * s.dtype.itemsize for s in self._stacks.values())
         row_bytes = matrices + 8 * (len(self._projection.unstacked) + 1)
-        told = copy.copy(self)
-        told._shuffle_stacks = window * row_bytes <= options.whole_window(stacking=True)
-        return told
+        copied = copy.copy(self)
+        copied._shuffle_stacks = window * row_bytes <= options.whole_window(stacking=True)
+        return copied
 
     def _set_projection(self, projection: Projection) -> None:
         types, self._projection = self._schema.types, projection
@@ -164,14 +164,16 @@ class Parquet(Format):
         """The batch with the dataset's columns and types."""
         if self._schema.may_lack_columns:
             batch = self._completed(batch, chunk.file)
-        if not ((last := self._last) and last[0].equals(batch.schema)):
+        last = self._last  # Other threads may replace it meanwhile.
+        if last is None or not last[0].equals(batch.schema):
             stored = zip(self._projection.names, batch.schema.types)
             differing = [name for name, kind in stored if kind != self._schema.types[name]]
             self._last = last = batch.schema, differing
-        if not last[1]:
+        _, differing = last
+        if not differing:
             return batch
         arrays = batch.columns
-        for name in last[1]:
+        for name in differing:
             position = self._positions[name]
             arrays[position] = self._typed(arrays[position], name, chunk.file, faults)
         return pa.RecordBatch.from_arrays(arrays, list(self._projection.names))

@@ -44,7 +44,8 @@ class TableSchema(Schema):
         fields: dict[str, Field] = {}
         first = 0
         for stored, column in zip(footer.schema, _matched(footer.schema, table.schema)):
-            leaves = range(first, first := first + sum(1 for _ in leaf_types(stored.type)))
+            leaves = range(first, first + sum(1 for _ in leaf_types(stored.type)))
+            first = leaves.stop
             field = Field(stored.name, leaves, is_number(stored.type))
             fields.setdefault(ANY, field)
             if column and column.name in self.types and column.name not in table.partition_columns:

@@ -117,10 +117,10 @@ def converted(array: pa.Array, wanted: pa.DataType, asked: bool) -> pa.Array:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), wanted)
-    is_map, array = pa.types.is_map(array.type), unwrapped(given := array)
-    kind = array.type
     if wanted == JSON_VALUES:
-        return _as_json(given if is_map else array)
+        return _as_json(array if pa.types.is_map(array.type) else unwrapped(array))
+    array = unwrapped(array)
+    kind = array.type
     if pa.types.is_struct(kind) and pa.types.is_struct(wanted):
         parts = dict(zip((field.name for field in kind), array.flatten()))
         absent = pa.nulls(len(array))

@@ -18,7 +18,6 @@ from feedline.data.columns import (
     Array,
     Column,
     Dense,
-    Index,
     Numbers,
     Strings,
     offsets_of,
@@ -30,14 +29,12 @@ from feedline.data.structure import Nest
 from feedline.data.utf8 import invalid_utf8
 from feedline.data.values import to_column
 from feedline.errors import DataError, excerpt
-from feedline.formats.base import Chunk, Faults, Projection
+from feedline.formats.base import Chunk, Faults, Projection, Spans, joined_spans
 from feedline.formats.missing import blank, defaults_by_name
 from feedline.formats.tfrecord.features import Feature, FixedLen, VarLen, kind_of
 from feedline.formats.tfrecord.records import Records
 from feedline.plan.digest import summary
 from feedline.storage.store import File
-
-Spans = tuple[Any, Index, Index]
 
 _DTYPES = {Kind.INT64: np.dtype(np.int64), Kind.FLOAT: np.dtype(np.float32)}
 _MISSING = "is missing; give its FixedLen a default=, or use VarLen"
@@ -78,11 +75,12 @@ class Schema:
             parsed, faults = _native.parse_examples(*sample, some, False)
             bad = [row for row, problem, _, _ in faults if problem is Problem.MALFORMED]
             for (name, kind, sequence), (values, counts, _, _) in zip(some, parsed):
-                counts = counts if sequence else np.delete(counts, bad)
-                lengths, dtype = (
-                    set(counts.tolist()) - (set() if sequence else {-1}),
-                    _DTYPES.get(kind, BYTES),
-                )
+                if sequence:
+                    lengths = set(counts.tolist())
+                else:
+                    counts = np.delete(counts, bad)
+                    lengths = set(counts.tolist()) - {-1}  # A record that lacks the feature has -1.
+                dtype = _DTYPES.get(kind, BYTES)
                 if len(lengths) != 1 or (length := lengths.pop()) < 1:
                     features[name] = VarLen(dtype, sequence=sequence)
                     continue
@@ -213,10 +211,7 @@ class Examples(Records):
     ) -> None:
         super().__init__()
         if features is None:
-            sample = [Records.decode(self, chunk)[0] for chunk in self.sample(files, recover)]
-            schema = Schema.infer(
-                _spans(concat(Strings.from_objects([], False), *sample)), files[0].path
-            )
+            schema = Schema.infer(joined_spans(self.sample(files, recover)), files[0].path)
         else:
             schema = Schema.given(features)
         self.schema = schema.with_defaults(defaults)
@@ -238,11 +233,6 @@ class Examples(Records):
         return self.schema.parse(chunk.spans)
 
 
-def _spans(records: Any) -> Spans:
-    data, offsets = records.buffers()
-    return data, offsets[:-1], offsets[1:]
-
-
 def parse_example(serialized: Any, features: Mapping[str, Feature] | None = None) -> dict[str, Any]:
     """Parses one serialized Example or SequenceExample, or a batch of them.
 
@@ -254,7 +244,9 @@ def parse_example(serialized: Any, features: Mapping[str, Feature] | None = None
         A dict of values; for a batch, of arrays, with a `Ragged` for each `VarLen`.
     """
     single = isinstance(serialized, bytes | bytearray | memoryview)
-    spans = _spans(Strings.from_objects([bytes(serialized)] if single else serialized, text=False))
+    records = Strings.from_objects([bytes(serialized)] if single else serialized, text=False)
+    data, offsets = records.buffers()
+    spans = data, offsets[:-1], offsets[1:]
     schema = Schema.infer(spans) if features is None else Schema.given(features)
     columns, faults = schema.parse(spans)
     for name, column in columns.items():

@@ -11,11 +11,11 @@ from feedline.data.columns import Shape, resolve_dtype, type_name
 from feedline.data.ragged import fill_value
 from feedline.errors import whole
 
-KINDS = {"i": Kind.INT64, "u": Kind.INT64, "b": Kind.INT64, "f": Kind.FLOAT}
+_KINDS = {"i": Kind.INT64, "u": Kind.INT64, "b": Kind.INT64, "f": Kind.FLOAT}
 
 
 def kind_of(dtype: np.dtype[Any]) -> Kind:
-    return KINDS.get(dtype.kind, Kind.BYTES)
+    return _KINDS.get(dtype.kind, Kind.BYTES)
 
 
 @dataclass(frozen=True, repr=False)
