@@ -207,3 +207,14 @@ def test_a_json_table_keeps_numbers_as_they_are_written(save):
 def test_a_json_table_loses_no_repeated_column_or_row(save, text):
     with pytest.raises(fl.DataError, match="key 'a' appears twice"):
         list(fl.read_jsonl(save(text, "a.json"), table=True))
+
+
+@pytest.mark.parametrize("text", ['{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', '[\n {\n  "a": 1\n }\n]'])
+def test_json_does_not_pass_for_csv(save, text):
+    with pytest.raises(fl.DataError, match=r"fl\.read_jsonl"):
+        fl.read_csv(save(text, "a.txt"))
+
+
+def test_a_table_may_have_json_in_its_first_column(save):
+    rows = fl.read_csv(save('{"a": 1}\t2\n', "a.tsv"), header=False)
+    assert list(rows) == [{"c0": '{"a": 1}', "c1": 2}]

@@ -15,6 +15,7 @@ _PHRASES = {
     "fl.read_tfrecord": "--format tfrecord",
     "fl.read_webdataset": "--format webdataset",
     "fl.read_image_folder or fl.read_files": "--format images",
+    "fl.read_jsonl": "--format jsonl",
     "fl.read_parquet": "--format parquet",
     "fl.read_arrow": "--format arrow",
 }

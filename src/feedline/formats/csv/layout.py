@@ -17,6 +17,7 @@ QUOTE_REMEDY = "pass quote=None if quotes are plain text, or escape='\\\\' if \\
 _ROWS = 100
 _NUMBER = re.compile(rf"{DECIMAL}|[+-]?[0-9]+,[0-9]+")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"[^"\r\n]*"\s*:')
 _SEP_LINE = re.compile(rb'("?)sep=([\t ,;|:^~])\1\2*(?=[\r\n]|$)', re.IGNORECASE)  # Excel's
 
 
@@ -153,10 +154,16 @@ class Head:
 
     def table(self, options: Options) -> tuple[Table, int, int]:
         """The table, and the bytes and the lines before its first row of data."""
+        given = self._given
+        if given.header is None and not given.names and _JSON_START.match(self._data):
+            raise DataError(
+                "this starts as JSON does; read it with fl.read_jsonl, or pass header=False if it "
+                "is a table with JSON in its first column",
+                self._path,
+            )
         try:
             return self._table(options)
         except DataError:
-            given = self._given
             if given.header or (given.header is None and not given.names):
                 for delimiter in self._delimiters():
                     with suppress(DataError):
