@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, overload
 from feedline.data.cursor import Json
 from feedline.errors import printable
 from feedline.plan.digest import digest
-from feedline.storage.locations import split_location, store_for
+from feedline.storage.locations import common_prefix, split_location, store_for
 from feedline.storage.names import SHARD, expand_ranges, in_numeric_order, missing_shards
 from feedline.storage.search import Matches, search
 from feedline.storage.splits import ALL
@@ -193,7 +193,7 @@ def _canonical(store: Store, folder: str) -> str:
 
 
 def _common_folder(paths: list[str]) -> str:
-    return split_location(os.path.commonprefix(paths))[0]  # noqa: RUF071 (URLs are not paths)
+    return split_location(common_prefix(paths))[0]
 
 
 def _tell_apart(entries: list[Matches]) -> None:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from feedline.storage.locations import common_prefix
+
 CSV = ("csv", "tsv")
 JSON = ("jsonl", "ndjson", "json")
 PARQUET = ("parquet", "pq")
@@ -108,7 +110,7 @@ def _padded(digits: re.Match[str]) -> str:
 
 
 def _counts_down(first: str, second: str) -> bool:
-    start = len(os.path.commonprefix([first, second]).rstrip("0123456789"))  # noqa: RUF071
+    start = len(common_prefix([first, second]).rstrip("0123456789"))
     one, other = _NUMBER_FIRST.match(first, start), _NUMBER_FIRST.match(second, start)
     if not (one and other and int(one[1]) > int(other[1])):
         return False

@@ -1,12 +1,12 @@
 """The train, validation and test splits that the names of a folder's files show."""
 
-import os
 import re
 from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
 from feedline.errors import excerpt, printable
+from feedline.storage.locations import common_prefix
 from feedline.storage.names import SHARD
 
 ALL = "all"  # as `split=`, every file
@@ -64,7 +64,7 @@ def in_split(names: list[str], split: str | None, separator: str, where: str) ->
 def split_folder(names: list[str], split: str, separator: str) -> str:
     """The split's own folder if one holds all its files, with a last separator. Otherwise ""."""
     folder = ""
-    for part in os.path.commonprefix(names).split(separator)[:-1]:  # noqa: RUF071 (URLs too)
+    for part in common_prefix(names).split(separator)[:-1]:
         folder += part + separator
         if part == split or _of_folder(part):
             return folder
