@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.testing.order import Passes
+from feedline.testing.order import FreshPasses
 
 SETTINGS = [
     {},
@@ -70,7 +70,7 @@ def check_resume(build, epoch=1):
     Each restored iterator is itself saved and restored once more. Origins are compared too.
     """
     expected = everywhere(build().with_origin(), epoch)
-    passes = Passes(build, epoch, plain)
+    passes = FreshPasses(build, epoch, plain)
     for settings in SETTINGS[0], SETTINGS[2]:
         passes.check_restores(expected, range(len(expected) + 1), settings, SETTINGS)
     return expected

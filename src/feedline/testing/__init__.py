@@ -10,7 +10,7 @@ from feedline.ops.shuffle import Shuffle
 from feedline.plan.node import Node, plan_of
 from feedline.sources.custom_rows import FromSource
 from feedline.sources.partitions import RowRange
-from feedline.testing.order import Passes, compare
+from feedline.testing.order import FreshPasses, compare
 from feedline.testing.ranks import check_ranks
 from feedline.testing.values import size_of
 
@@ -56,7 +56,7 @@ def check(make_dataset: Callable[[], Dataset], *, elements: int = 500) -> None:
             f"check takes a function that makes the dataset, not {excerpt(make_dataset)}; "
             "write check(lambda: ...)"
         )
-    plan, passes = plan_of(make_dataset()), Passes(make_dataset, epoch=1)
+    plan, passes = plan_of(make_dataset()), FreshPasses(make_dataset, epoch=1)
     usual: dict[str, int] = {"threads": 1}
     expected, ended = _first_elements(passes, usual, whole("elements", elements, 2))
     count = len(expected) + 1 if ended else len(expected)  # A pass that ended must end again.
@@ -84,7 +84,9 @@ def check(make_dataset: Callable[[], Dataset], *, elements: int = 500) -> None:
     check_ranks(make_dataset)
 
 
-def _first_elements(passes: Passes, settings: dict[str, int], most: int) -> tuple[list[Any], bool]:
+def _first_elements(
+    passes: FreshPasses, settings: dict[str, int], most: int
+) -> tuple[list[Any], bool]:
     """Also says whether they are all of the elements."""
     elements, size = list[Any](), 0
     with passes.start(settings) as iterator:
@@ -114,7 +116,7 @@ def _check_ranges(source: FromSource) -> None:
     filled = [(file, rows) for file, rows in enumerate(source.whole.sizes.tolist()) if rows]
     chosen = dict([*filled[:: -(-len(filled) // _PARTITIONS)], filled[-1]])
     ends = [RowRange(file, max(rows - _ROWS_AT_THE_END, 0), rows) for file, rows in chosen.items()]
-    passes = Passes(lambda: Dataset(source.only(ends)), epoch=0)
+    passes = FreshPasses(lambda: Dataset(source.only(ends)), epoch=0)
     with passes.start({}) as together, passes.start({"block_rows": 1}) as singly:
         rows = passes.read(together, None), passes.read(singly, None)
         compare(

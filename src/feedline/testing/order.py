@@ -20,7 +20,7 @@ STATEFUL = (
 
 
 @dataclass(frozen=True)
-class Passes:
+class FreshPasses:
     """Passes over one epoch of a pipeline. Each makes the dataset anew, as a new process would.
 
     Their elements are pairs of an origin and a value.
