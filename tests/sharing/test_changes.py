@@ -289,6 +289,18 @@ def test_a_repeat_after_the_batching_goes_on_in_its_pass(shuffled, streams, fold
     assert first + len(taken) == length
 
 
+@pytest.mark.parametrize("packs", [False, True])
+def test_repeated_batches_may_have_another_count_in_each_pass(packs):
+    rows = fl.range(1, 600).shuffle().map_batches(as_documents)
+    rows = rows.pack(8) if packs else rows.filter_batches(lambda _, seed: seed % 2 == 0, seed=0)
+    batches = rows.padded_batch(8).repeat(2)
+    head, states = take(world_of(batches, 2, remainder="keep"), 3)
+    rest, _ = take(world_of(rows.padded_batch(4).repeat(2), 1, states, remainder="keep"))
+    seen = tokens_in(head + rest)
+    assert seen == tokens_in(take(world_of(batches, 1, remainder="keep"))[0])
+    assert not packs or seen == {n: 2 * length_of(n) for n in range(1, 600)}
+
+
 @pytest.mark.parametrize("endless", [False, True])
 def test_under_flat_map_the_batch_size_may_change(endless):
     rows = fl.range(300).shuffle().flat_map(lambda n: fl.range(10 * n, 10 * n + n % 4))

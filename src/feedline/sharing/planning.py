@@ -67,7 +67,10 @@ class GlobalPlan:
                     f"streams must divide the batch size, {batches.size}, and {streams} does not"
                 )
             base, steps = peel(batches.input, lambda s: is_per_row(s) or s.repeats or s.shuffles)
-            rows = kind(chain(base, (s for s in steps if not is_per_row(s))), batches.size, streams)
+            shared, obstacle = chain(base, (s for s in steps if not is_per_row(s))), None
+            if order == ORDER and streams != 1 and _recounts(shared, per_batch):
+                obstacle = "each pass of the repeat has another length; put repeat before batch"
+            rows = kind(shared, batches.size, streams, obstacle)
             per_row = list(filter(is_per_row, steps))
             keep = keep_remainder and not batches.drop_remainder
             return cls(rows, per_row, batches, per_batch, batches.size, keep, remainder, order)
@@ -264,6 +267,14 @@ def _by_number(rows: Node, gap: int) -> tuple[Node, list[Node]]:
     source.look_up_count(scan=not rows.has("stops_early"))
     numbers, fetching = peel(source.by_number(gap))
     return chain(numbers, steps), fetching
+
+
+def _recounts(rows: Node, per_batch: list[Node]) -> bool:
+    """Whether each pass of a `repeat` after the batching would need counts of its own."""
+    if rows.endless or not (rows.has("shuffles") and any(step.repeats for step in per_batch)):
+        return False
+    changing = (node for node in rows.walk() if node.count_follows_data)
+    return any(node.groups_rows or node.has("needs_keys") for node in changing)
 
 
 def _origins(
