@@ -12,7 +12,7 @@ from feedline.versions import require
 
 _STAMPS = ("ETag", "generation", "etag", "blob_id", "mtime", "last_modified", "created")
 _ENDPOINTS = ("endpoint_url", "endpoint", "host", "port", "account_name")
-# Their `find` is one listing. That of others walks, and leaves out a folder that fails.
+# For these, `find` is one listing. For others it walks, and leaves out a folder that fails.
 _FLAT = ("s3", "s3a", "gs", "gcs", "hf")
 _CONNECTIONS = 100  # as for a web server; botocore's own 10 would hold requests back
 

@@ -115,12 +115,15 @@ class CachedFile:
     def _write(self, start: int, data: memoryview) -> bool:
         """False if there is no room."""
         region = self._version / str(start // _REGION)
-        folders = 0 if region.exists() else 1 if self._version.exists() else 4
-        if not self._has_room(size := _blocks(len(data)) + folders * _BLOCK):
+        size = _blocks(len(data))
+        if not region.exists():  # A new entry takes three folders and the file with its size.
+            size += _BLOCK if self._version.exists() else 4 * _BLOCK
+        if not self._has_room(size):
             return False
         region.mkdir(parents=True, exist_ok=True)
         self._count(size)
-        (draft := self._root / "draft").write_bytes(data)
+        draft = self._root / "draft"
+        draft.write_bytes(data)
         draft.replace(region / f"{start}-{start + len(data)}-{zlib.crc32(data)}")
         return True
 

@@ -30,8 +30,10 @@ def header_is_whole(data: bytes) -> bool:
     if flags & 4:  # an extra field
         end += 2 + int.from_bytes(data[10:12], "little")
     for flag in 8, 16:  # a name and a comment
-        if flags & flag and not (end := data.find(0, end) + 1):
-            return False
+        if flags & flag:
+            if (terminator := data.find(0, end)) < 0:
+                return False
+            end = terminator + 1
     return end + (flags & 2) <= len(data)  # a checksum of two bytes
 
 
@@ -88,9 +90,11 @@ def probe(
             break
         # After a guess, one long slice gives the output with which to prove it.
         stop = fed + (_PROOF if guesses else _SLICE)
-        if at_stored := bool(stored) and stored[0] <= stop:
+        at_stored = bool(stored) and stored[0] <= stop
+        if at_stored:
             stop = stored.pop(0)
-        output += (piece := member.decompress(data[fed:stop], _MOST_OUTPUT))
+        piece = member.decompress(data[fed:stop], _MOST_OUTPUT)
+        output += piece
         if at_stored:
             guesses.append((8 * (stop - 1), len(output)))
         elif not piece:  # The slice lies within a block's header.

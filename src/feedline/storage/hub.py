@@ -63,7 +63,7 @@ class HubClient(Client):
             raise failure_of(status, response.headers, f"the Hub answered {status}")
         data = response.content
         size = response.headers.get("Content-Range", f"/{len(data)}").rpartition("/")[2]
-        # It is the hash that the listing gave, where the two are of one kind.
+        # This header has the content's hash. It is comparable if it is as long as the listing's.
         linked = (*response.history, response)[0].headers.get("X-Linked-ETag", "").strip('"')
         if size != str(version.size) or (
             len(linked) == len(version.stamp) and linked != version.stamp

@@ -61,12 +61,12 @@ def iceberg_table(store: Store, root: str, latest: list[str]) -> Table:
             raise table.refusal("has files that are not Parquet")
         if (location := folder.location(task.file.file_path)) is None:
             raise table.refusal("has files outside its folder")
+        spec = specs[task.file.spec_id]
         files[location] = defaults | {
             names[part.source_id]: task.file.partition[position]
-            for position, part in enumerate(specs[task.file.spec_id].fields)
+            for position, part in enumerate(spec.fields)
             if isinstance(part.transform, IdentityTransform) and part.source_id in names
         }
-        spec = specs[task.file.spec_id]
         partitions[location] = {
             part.name: _partition_value(task.file.partition[position], part, schema)
             for position, part in enumerate(spec.fields)

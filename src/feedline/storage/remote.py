@@ -195,7 +195,7 @@ class RemoteStore(Store):
             raise PermissionError(f"{public(location).rpartition('/')[0]}/ {reason}")
 
     def _retried(
-        self, location: str, request: Callable[[], Result], progress: Callable[[], int] = int
+        self, location: str, request: Callable[[], Result], progress: Callable[[], int] = lambda: 0
     ) -> Result:
         """Repeats a request until it is refused, or has failed too often with no progress."""
         pauses, done, waited = iter(PAUSES), progress(), 0.0
@@ -216,8 +216,8 @@ class RemoteStore(Store):
                         f"try again later, or with fewer processes; {reason}"
                     )
                 rate_limits.hold(self._host, wait)
-            elif done < (done := progress()):
-                pauses = iter(PAUSES)
+            elif progress() > done:
+                pauses, done = iter(PAUSES), progress()
             elif (pause := next(pauses, None)) is not None:
                 time.sleep(pause)
             else:

@@ -19,7 +19,7 @@ class SideFile:
         self._places = [(store, location), (Store(), spare)] if store else [(Store(), spare)]
 
     def contents(self) -> Iterator[bytes]:
-        """Of each copy that there is."""
+        """The content of each copy that exists."""
         for store, location in self._places:
             with suppress(OSError, DataError):
                 if file := store.find(location):

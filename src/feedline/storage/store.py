@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from feedline.errors import DataError
@@ -110,7 +111,8 @@ class Store:
         if file is None or not (self.is_local and hasattr(os, "pread")):
             return file
         with suppress(FileNotFoundError):
-            held = _HeldFile(descriptor := os.open(file.anchor, os.O_RDONLY))
+            descriptor = os.open(file.anchor, os.O_RDONLY)
+            held = _HeldFile(descriptor)
             return File(location, *_version(os.fstat(descriptor)), held, location)
         return None
 
@@ -234,8 +236,6 @@ def _not_a_file(location: str) -> DataError:
 
 def _leads_back(link: str) -> bool:
     """Whether a link points at or above a folder on the way to it, so that a search never ends."""
-    target, folder = os.path.join(os.path.realpath(link), ""), os.path.abspath(link)
-    while folder != (folder := os.path.dirname(folder)):
-        if os.path.join(os.path.realpath(folder), "").startswith(target):
-            return True
-    return False
+    target = os.path.join(os.path.realpath(link), "")
+    folders = map(os.path.realpath, PurePath(os.path.abspath(link)).parents)
+    return any(os.path.join(folder, "").startswith(target) for folder in folders)

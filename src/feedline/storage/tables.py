@@ -55,9 +55,10 @@ def _logs_above(store: Store, folder: str, name: str) -> list[str]:
     """The log of the table that `folder` is a partition of, or is the `data` folder of."""
     table = _PARTITIONS.sub("", folder)
     parent, last = split_location(table[:-1])
+    logs = [] if table == folder else [table + "_delta_log"]
     # Most folders called `data` are no table's. Iceberg's writers put a UUID in each file's name.
-    iceberg = last == "data" and (store.is_local or bool(_UUID.search(name)))
-    logs = [table + "_delta_log"] * (table != folder) + [parent + "metadata"] * iceberg
+    if last == "data" and (store.is_local or _UUID.search(name)):
+        logs.append(parent + "metadata")
     with suppress(PermissionError):  # Access may end at the folder that was named.
         return [log for log in logs if store.is_folder(log)]
     return []

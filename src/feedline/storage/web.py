@@ -140,7 +140,8 @@ def _version(location: str, response: Any) -> Version:
     if response.status == 200:
         size = headers.get("Content-Length", "")
     else:  # 416 is the answer to any range of an empty file.
-        size = headers.get("Content-Range", "/0" * (response.status == 416)).rpartition("/")[2]
+        unstated = "/0" if response.status == 416 else ""
+        size = headers.get("Content-Range", unstated).rpartition("/")[2]
     if not size.isdigit():
         raise ValueError("the server does not tell the file's size; download the file")
     # A date alone does not tell apart the files that one path serves for different queries.
