@@ -14,8 +14,14 @@ from typing import Any, TypeAlias, overload
 from feedline.data.cursor import Json
 from feedline.errors import printable
 from feedline.plan.digest import digest
-from feedline.storage.locations import common_prefix, split_location, store_for
-from feedline.storage.names import SHARD, expand_ranges, in_numeric_order, missing_shards
+from feedline.storage.locations import split_location, store_for
+from feedline.storage.names import (
+    SHARD,
+    common_prefix,
+    expand_ranges,
+    in_numeric_order,
+    missing_shards,
+)
 from feedline.storage.search import Matches, search
 from feedline.storage.splits import ALL
 from feedline.storage.store import File, StorageOptions, Store

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -48,10 +47,3 @@ def split_location(location: str) -> tuple[str, str]:
     path = without_query(location) if "?" in location else location
     cut = max(path.rfind("/"), path.rfind(os.sep)) + 1
     return location[:cut], location[cut:]
-
-
-def common_prefix(names: Sequence[str]) -> str:
-    """The characters that all names start with. `os.path.commonpath` would spoil URLs."""
-    first, last = min(names, default=""), max(names, default="")
-    differing = (place for place, (one, other) in enumerate(zip(first, last)) if one != other)
-    return first[: next(differing, len(first))]

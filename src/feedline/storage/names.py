@@ -3,10 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-
-from feedline.storage.locations import common_prefix
 
 CSV = ("csv", "tsv")
 JSON = ("jsonl", "ndjson", "json")
@@ -115,3 +113,10 @@ def _counts_down(first: str, second: str) -> bool:
     if not (one and other and int(one[1]) > int(other[1])):
         return False
     return one[2] == other[2] or not (one[2][:1].isalpha() or other[2][:1].isalpha())
+
+
+def common_prefix(names: Sequence[str]) -> str:
+    """The characters that all names start with. `os.path.commonpath` would spoil URLs."""
+    first, last = min(names, default=""), max(names, default="")
+    differing = (place for place, (one, other) in enumerate(zip(first, last)) if one != other)
+    return first[: next(differing, len(first))]

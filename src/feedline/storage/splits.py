@@ -6,8 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from feedline.errors import excerpt, printable
-from feedline.storage.locations import common_prefix
-from feedline.storage.names import SHARD
+from feedline.storage.names import SHARD, common_prefix
 
 ALL = "all"  # as `split=`, every file
 
