@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING
 from feedline.api.base import DatasetBase
 from feedline.api.discarded import must_use
 from feedline.errors import whole
-from feedline.ops import (
-    fields,
-    positions,
-)
+from feedline.ops import fields, positions
 from feedline.ops.fields import Choices, checked
 
 if TYPE_CHECKING:

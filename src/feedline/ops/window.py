@@ -135,11 +135,11 @@ class Window(Unary):
 
     def _windows(self, run: Run, rows: Block, series: Index, counts: Index) -> Iterator[Block]:
         offsets, step = offsets_of(counts), self.per_block(run, rows)
-        for first in range(0, count := int(offsets[-1]), step):
+        count = int(offsets[-1])
+        for first in range(0, count, step):
             starts, stops = self.spans(series, offsets, np.arange(first, min(first + step, count)))
-            yield self.gather(run, rows, starts, stops).at(
-                input=rows.cursor.advanced(int(starts[0]))
-            )
+            cursor = rows.cursor.advanced(int(starts[0]))
+            yield self.gather(run, rows, starts, stops).at(input=cursor)
 
     def output_count(self, counts: Sequence[int]) -> int:
         if self.by is not None:

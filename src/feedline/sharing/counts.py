@@ -213,10 +213,10 @@ class StoredCounts(Counts):
         row = first
         with Run.start(
             self.plan,
+            quiet=True,
             **self.draws._asdict(),
             on_inner_plan=lambda _, plan: inner.add(plan.has("needs_keys")),
         ) as run:
-            run.shared.skipped.quiet = True
             keyed = replace(run, keyed=True)  # `flat_map` needs keys.
             for block, places, rows in _placed(keyed, self.source, partitions, first, last):
                 found = np.full(rows, UNREADABLE, np.int64)

@@ -280,8 +280,7 @@ def _recounts(rows: Node, per_batch: list[Node]) -> bool:
 def _origins(
     plan: Node, epoch: int, cursor: Cursor, step: int, **tracing: Any
 ) -> tuple[dict[str, Array], Cursor]:
-    with Run.start(plan, epoch=epoch, **tracing) as run:
-        run.shared.skipped.quiet = True
+    with Run.start(plan, epoch=epoch, quiet=True, **tracing) as run:
         if (block := next(run.open(plan, cursor), None)) is None:
             raise IndexError(f"epoch {epoch} ends before step {step}")
         batch = block.slice(0, 1)
