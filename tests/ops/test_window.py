@@ -69,7 +69,7 @@ def test_rows_in_the_order_of_time_are_refused_before_any_scrap(drop, save):
 
 def test_the_remedies_for_rows_that_are_not_grouped_work():
     long = pa.table({"key": list("aabbaab"), "n": range(7)})
-    with fl.options(block_rows=2), pytest.raises(fl.DataError, match=r"sort_by.*strict=False"):
+    with fl.options(block_rows=2), pytest.raises(fl.DataError, match=r"is sorted.*strict=False"):
         elements(fl.from_arrow(long).window(2, by="key"))
     by_key = fl.from_arrow(long.sort_by("key")).window(3, by="key")
     assert [w["n"] for w in elements(by_key)] == [[0, 1, 4], [5], [2, 3, 6]]
