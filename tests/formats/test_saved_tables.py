@@ -218,3 +218,15 @@ def test_json_does_not_pass_for_csv(save, text):
 def test_a_table_may_have_json_in_its_first_column(save):
     rows = fl.read_csv(save('{"a": 1}\t2\n', "a.tsv"), header=False)
     assert list(rows) == [{"c0": '{"a": 1}', "c1": 2}]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index"])
+def test_a_json_table_with_text_labels_is_never_transposed(save, orient):
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": [0.5, 1.5, 2.5]}, index=["x", "y", "z"])
+    path = save(frame.to_json(orient=orient), "numbers.json")
+    with pytest.raises(fl.DataError, match="table='columns' or table='index'"):
+        list(fl.read_jsonl(path, table=True))
+    assert elements(fl.read_jsonl(path, table=orient)) == frame.to_dict("records")
+    frame["c"] = ["p", "q", "r"]
+    path = save(frame.to_json(orient=orient), "mixed.json")
+    assert elements(fl.read_jsonl(path, table=True)) == frame.to_dict("records")

@@ -22,8 +22,7 @@ def shared_workers():
 
 
 @pytest.fixture
-def albumentations(monkeypatch):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # It would ask PyPI for its version.
+def albumentations():
     return pytest.importorskip("albumentations")
 
 

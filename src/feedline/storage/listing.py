@@ -18,7 +18,7 @@ from feedline.storage.locations import split_location, store_for
 from feedline.storage.names import (
     SHARD,
     common_prefix,
-    expand_ranges,
+    expand_braces,
     in_numeric_order,
     missing_shards,
 )
@@ -73,9 +73,10 @@ class Listing(Sequence[File]):
             literal = "{" not in location or (
                 store.is_local and os.path.exists(store.anchored(location))
             )
-            for each in [location] if literal else expand_ranges(location):
+            for each in [location] if literal else expand_braces(location):
                 self.entries.append(matches := search(store, each, extensions, by_extension, split))
-                self.local_entries += [each] * store.is_local
+                if store.is_local:
+                    self.local_entries.append(each)
                 if by_number:
                     matches.names = in_numeric_order(matches.names)
         if not self.entries:

@@ -82,7 +82,7 @@ def missing_shards(paths: Iterable[str]) -> list[str]:
     return missing
 
 
-def expand_ranges(name: str) -> Iterator[str]:
+def expand_braces(name: str) -> Iterator[str]:
     """What a shell makes of `shard-{000..123}.tar`."""
     if not (found := _RANGE.search(name)):
         yield name
@@ -91,7 +91,7 @@ def expand_ranges(name: str) -> Iterator[str]:
     width = max((len(end) for end in found.groups() if end[0] == "0" and end != "0"), default=0)
     step = 1 if first <= last else -1
     for number in range(first, last + step, step):
-        for rest in expand_ranges(name[found.end() :]):
+        for rest in expand_braces(name[found.end() :]):
             yield f"{name[: found.start()]}{number:0{width}d}{rest}"
 
 

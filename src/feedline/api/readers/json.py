@@ -50,7 +50,8 @@ def read_jsonl(
         encoding: The files' text encoding.
         table: For a file that is one object: the key of its list of rows; True if it is a table
             as pandas' `to_json` writes it, or a list for each column; False if it is one row. By
-            default, an object that may be a table is an error.
+            default, an object that may be a table is an error. Where True could mean either of
+            pandas' orientations, give "columns" or "index".
     """
     from feedline.formats.json.reader import JsonLines
     from feedline.formats.json.table_reader import JsonTables

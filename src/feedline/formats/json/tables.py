@@ -66,6 +66,9 @@ def why_a_table(record: bytes, alone: bool) -> str | None:
 
 def _rows_of(value: Any, table: str | bool) -> list[Any]:
     """The rows under the key `table`, or with True those of the one table that `value` is."""
+    is_grid = isinstance(value, dict) and _is_grid(value, True)
+    if is_grid and table in ("columns", "index") and table not in value:
+        return _grid_rows(value, by_column=table == "columns")
     if isinstance(table, str):
         if not isinstance(value, dict) or table not in value:
             found = f"the keys {excerpt(list(value))}" if isinstance(value, dict) else "no keys"
@@ -79,13 +82,39 @@ def _rows_of(value: Any, table: str | bool) -> list[Any]:
         if len(keys := _keys_of_rows(value)) == 1:
             return list(value[keys[0]])
         if _is_grid(value, True):
-            if _are_numbers(value) and not _are_numbers(next(iter(value.values()))):
-                return list(value.values())
-            labels = next(iter(value.values()))
-            return [{name: column[label] for name, column in value.items()} for label in labels]
+            return _grid_rows(value, _is_by_column(value))
         if _is_lists(value):
             return [dict(zip(value, row)) for row in zip(*value.values())]
     raise ValueError("the object is not one table; pass table= with the key of its rows")
+
+
+def _grid_rows(grid: Row, by_column: bool) -> list[Row]:
+    if not by_column:
+        return list(grid.values())
+    labels = next(iter(grid.values()))
+    return [{name: column[label] for name, column in grid.items()} for label in labels]
+
+
+def _is_by_column(grid: Row) -> bool:
+    """Numbers label rows and not columns, and failing that, a column's values have one type."""
+    inner = next(iter(grid.values()))
+    if _are_numbers(grid) != _are_numbers(inner):
+        return _are_numbers(inner)
+    by_column, by_row = (_has_typed_columns(_grid_rows(grid, way)) for way in (True, False))
+    if by_column == by_row:
+        raise ValueError(
+            "either the outer or the inner keys may name the columns; pass table='columns' or "
+            "table='index', as the orient= of pandas' to_json was"
+        )
+    return by_column
+
+
+def _has_typed_columns(rows: list[Row]) -> bool:
+    def kind(cell: Any) -> type:
+        return int if isinstance(cell, _Numeral) else type(cell)
+
+    columns = ({kind(row[name]) for row in rows if row[name] is not None} for name in rows[0])
+    return all(len(kinds) < 2 for kinds in columns)
 
 
 def _keys_of_rows(value: Row) -> list[str]:
