@@ -1,5 +1,6 @@
 """`fl.Source`: the programs that users write first, and sources that are wrong."""
 
+import io
 import multiprocessing
 import pickle
 import sqlite3
@@ -7,6 +8,7 @@ import threading
 from functools import cached_property
 from itertools import islice
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +25,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Nobody clo
 class Numbered(fl.Source):
     """Row r of partition p has n = 1000 * p + r."""
 
+    calls: ClassVar = []  # A list in the object itself would be copied for each pass.
+
     def __init__(self, sizes=(7, 0, 12, 1), width=1):
-        self.sizes, self.width, self.version, self.calls = dict(enumerate(sizes)), width, 1, []
+        self.sizes, self.width, self.version = dict(enumerate(sizes)), width, 1
+        self.calls.clear()
 
     def partitions(self):
         return self.sizes
@@ -186,6 +191,36 @@ def test_a_connection_that_was_passed_in_is_explained(database):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_file_that_was_passed_in_is_refused():
+    class Given(Numbered):
+        def __init__(self, file):
+            super().__init__()
+            self.file = file
+
+    with pytest.raises(TypeError, match="give it the path"):
+        fl.from_source(Given(file=io.BytesIO()))
+
+
+@pytest.mark.parametrize("empty", [[0] * 5, np.zeros(5, int)])
+def test_passes_do_not_share_a_buffer(empty):
+    class Buffered(fl.Source):
+        def __init__(self):
+            self.loaded, self.held = None, SimpleNamespace(rows=empty.copy(), of=lambda n: 5 * n)
+            self.large = np.broadcast_to(0, 1 << 40)  # It is too large to copy.
+
+        def partitions(self):
+            return dict.fromkeys(range(3), 5)
+
+        def read(self, name, start, stop):
+            if self.loaded != name:
+                self.loaded, self.held.rows[:] = name, np.arange(5) + self.held.of(name)
+            return {"n": self.held.rows[start:stop]}
+
+    dataset = fl.from_source(Buffered())
+    for _ in range(2):
+        assert [row["n"] for row in dataset] == list(range(15))
+
+
 def test_passes_and_forks_do_not_share_a_file_position(tmp_path):
     np.arange(600).tofile(path := tmp_path / "a.bin")
     opened = []

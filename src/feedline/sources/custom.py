@@ -13,9 +13,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from feedline.config import MIB
 from feedline.errors import excerpt, whole
 
 _ARGUMENTS = "_feedline_arguments"
+_NEVER_COPIED = type, ModuleType, FunctionType, bytes
+_MOST_COPIED = 64 * MIB  # of a source's arrays, for each pass
 
 
 class Source(ABC):
@@ -23,7 +26,8 @@ class Source(ABC):
 
     It needs no locks. Each pass reads from its own copy of the source, on one thread and one call
     at a time. If the source holds a connection or an open file, `__init__` runs again with the same
-    arguments to open the copy's own, and the copy keeps the source's other attributes.
+    arguments to open the copy's own, and the source's other attributes are copied. Only 64 MiB of
+    arrays are copied, though. Passes share the rest, so `read` must not write to those.
     """
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
@@ -118,22 +122,65 @@ class Recipe:
         state = object.__getstate__(source)  # a pair, if the class has slots too
         given: Any = state[0] | state[1] if isinstance(state, tuple) else state
         attributes = {name: value for name, value in given.items() if name != _ARGUMENTS}
-        plain = {name: value for name, value in attributes.items() if not holds_handle(value)}
-        return cls(
-            type(source), plain, None if len(plain) == len(attributes) else given[_ARGUMENTS]
-        )
+        plain = {name: value for name, value in attributes.items() if not _holds_handle(value)}
+        if len(plain) == len(attributes):
+            return cls(type(source), plain, None)
+        arguments, keywords = given[_ARGUMENTS]
+        if any(isinstance(value, io.IOBase) for value in (*arguments, *keywords.values())):
+            raise TypeError(
+                f"{type(source).__name__} was given an open file, whose position all passes and "
+                "workers would share; give it the path, and open the file in __init__"
+            )
+        return cls(type(source), plain, (arguments, keywords))
 
     def make(self) -> Source:
         if self.arguments is None:
             source = object.__new__(self.kind)
         else:
             source = self.kind(*self.arguments[0], **self.arguments[1])
-        for name, value in self.attributes.items():
+        for name, value in _copied(self.attributes).items():
             object.__setattr__(source, name, value)
         return source
 
 
-def holds_handle(value: Any) -> bool:
+def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
+    """A deep copy, since `read` may keep a cache or a buffer that another pass must not touch."""
+    stream = io.BytesIO()
+    copier = _Copier(stream)
+    copier.dump(attributes)
+    stream.seek(0)
+
+    class Loader(pickle.Unpickler):
+        def persistent_load(self, key: int) -> Any:
+            return copier.shared[key]
+
+    copy: dict[str, Any] = Loader(stream).load()
+    return copy
+
+
+class _Copier(pickle.Pickler):
+    """Leaves code, bytes and most of the data in arrays out of the pickle, and in `shared`."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self.shared: dict[int, Any] = {}
+        self._room = _MOST_COPIED
+
+    def persistent_id(self, value: Any) -> int | None:
+        is_sentinel = type(value) is object
+        if not (is_sentinel or isinstance(value, _NEVER_COPIED)):
+            # Arrow, PyTorch and others state their sizes as NumPy does.
+            size = value.nbytes if hasattr(type(value), "nbytes") else None
+            if not isinstance(size, int) or isinstance(value, np.generic):
+                return None
+            if size <= self._room:
+                self._room -= size
+                return None
+        self.shared[id(value)] = value
+        return id(value)
+
+
+def _holds_handle(value: Any) -> bool:
     """Whether a value holds something that belongs to one thread or process.
 
     Connections, open files and locks say so by refusing to be pickled.
