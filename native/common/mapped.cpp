@@ -14,7 +14,7 @@ feedline::MapWatch::~MapWatch() {}
 namespace feedline {
 namespace {
 
-// The handler can take no lock, and neither can a child that was forked at a bad moment. So slots
+// A signal handler must take no lock, and a forked child could inherit one that is held. So slots
 // are claimed with atomics, and `size` is set last and cleared first.
 struct Slot {
   std::atomic<bool> taken;
@@ -53,7 +53,7 @@ void on_bus_error(int, siginfo_t* info, void*) {
   errno = saved;
 }
 
-// Libraries such as PyTorch and `faulthandler` install their own at any time.
+// PyTorch and `faulthandler` may install their own handlers at any time, so each watch calls this.
 void install_handler() {
   struct sigaction current, ours = {};
   sigaction(SIGBUS, nullptr, &current);

@@ -34,7 +34,8 @@ class ShortCells {
     return cells;
   }
 
-  // Fills an unused cell, if it returns true. It loads all 16 bytes, so `data` must have them.
+  // Fills an unused cell. Returns false if the text is long, or if `data` has fewer than the 16
+  // bytes that this loads from `start` on.
   bool write(Bytes data, size_t start, size_t size, char* cell) const {
     if (size >= limit_ || start > data.size() || data.size() - start < kCell) return false;
     Cell text = load<Cell>(&data[start]);
@@ -43,9 +44,9 @@ class ShortCells {
     return true;
   }
 
-  // The cell's text, if it returns true.
+  // Sets `text` to the cell's own text. Returns false if the text lies elsewhere.
   bool read(const char* cell, Bytes& text) const {
-    if (!limit_) return false;  // Then a cell may have another size.
+    if (!limit_) return false;  // The layout is unknown, and so is the size of a cell.
     const size_t size = sizes_[static_cast<uint8_t>(cell[kCell - 1])];
     text = {cell, size};
     return size < kCell;
@@ -55,7 +56,7 @@ class ShortCells {
   // For each size, the bytes that are text and what follows them.
   std::array<Cell, kCell> masks_{}, ends_{};
   std::array<uint8_t, 256> sizes_{};  // by a cell's last byte
-  size_t limit_ = 0;
+  size_t limit_ = 0;                  // Shorter text fits in a cell. 0 if the layout is unknown.
 };
 
 }  // namespace feedline

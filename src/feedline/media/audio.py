@@ -21,6 +21,7 @@ from feedline.media.paths import Root, paths_in
 from feedline.media.recording import Recording, damaged
 from feedline.plan.node import EpochCounter, argument, setting, tuning
 from feedline.plan.seeds import derive, fraction_of, mix
+from feedline.sources.fetch import ROW_REQUESTS, request_threads
 
 try:
     import soxr
@@ -32,7 +33,6 @@ except ImportError as error:
 _RATES = range(10, 4_000_001)  # Recorders of bats and dolphins reach about 1 MHz.
 _MOST_UPSAMPLING = 100
 _OVERRUN = 0.25  # seconds by which a segment may pass the end, since manifests round their times
-_REQUESTS = 32  # remote files that a run reads at once
 
 
 class _Segment(NamedTuple):
@@ -66,9 +66,9 @@ class DecodeAudio(ParallelStep):
         if not (self.root and self.root.is_remote(paths_in(first, self.field))):
             yield from super().results(run, feed)
             return
-        threads = run.shared.single("requests", lambda: run.own_threads(_REQUESTS, "load"))
+        threads = request_threads(run)
         rows, decode = iter(partial(feed.read, 1), None), partial(self._decode, run)
-        results = run.map(decode, rows, _REQUESTS, executor=threads, size_of=_nbytes)
+        results = run.map(decode, rows, ROW_REQUESTS, executor=threads, size_of=_nbytes)
         yield from self._of_one_rate(run, results)
 
     def spread(self, run: Run, pieces: Iterable[Block]) -> Iterator[Converted]:

@@ -20,11 +20,11 @@ from feedline.errors import DataError
 from feedline.formats.base import Faults
 from feedline.media.fields import BadFile, Field, field_of, named, with_field
 from feedline.plan.node import Node, argument, setting
+from feedline.sources.fetch import ROW_REQUESTS, request_threads
 from feedline.storage.locations import store_for
 from feedline.storage.store import File, Store
 from feedline.storage.urls import is_url, without_query
 
-_REQUESTS = 32  # remote files that a run reads at once
 _SEEK_BUFFER = 256 << 10  # the least that one request fetches of an opened remote file
 
 
@@ -150,9 +150,9 @@ class ReadPaths(ParallelStep):
         if self._has_pixels(first) or not self.root.is_remote(paths_in(first, self.field)):
             yield from super().results(run, feed)
             return
-        threads = run.shared.single("requests", lambda: run.own_threads(_REQUESTS, "load"))
+        threads = request_threads(run)
         rows = iter(partial(feed.read, 1), None)
-        yield from run.map(partial(self.convert, run), rows, _REQUESTS, executor=threads)
+        yield from run.map(partial(self.convert, run), rows, ROW_REQUESTS, executor=threads)
 
     def _has_pixels(self, rows: Block) -> bool:
         return bool(field_of(rows.data, self.field, "root=", part="path").rank > 1)

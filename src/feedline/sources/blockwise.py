@@ -43,7 +43,7 @@ class Indexer:
         return self.data[row]
 
     def many(self, rows: Index, most_bytes: int) -> Fetched | None:
-        """None where the rows must be fetched one by one, as they also are if this raises."""
+        """None if the rows must be fetched one by one. The caller does so after an error too."""
         return None
 
 
@@ -66,13 +66,13 @@ def indexer_for(data: Any) -> Indexer:
 
 
 def is_instance(data: Any, module: str, name: str, exactly: bool = False) -> bool:
-    """It imports nothing. With `exactly`, a subclass does not count, as it may index otherwise."""
+    """`isinstance` without an import. `exactly` excludes subclasses, which may index otherwise."""
     kind = getattr(sys.modules.get(module), name, ())
     return type(data) is kind if exactly else isinstance(data, kind)
 
 
 def takes_arrow_rows(data: Any) -> bool:
-    """As a Lance dataset does."""
+    """Whether its `take` gives rows as an Arrow table, as that of a Lance dataset does."""
     kind = type(data)
     return hasattr(kind, "take") and hasattr(kind, "count_rows") and not is_table(data)
 
@@ -133,13 +133,12 @@ class _Array(Indexer):
     def _parts(self, wanted: Index) -> Iterable[Any]:
         """Rows that lie close together are read as spans, and others by a list of indices."""
         first, last = wanted.item(0), wanted.item(-1)
+        far_apart = (last - first) * self._row_bytes > _SHORT_GAP * len(wanted)
         if last - first < len(wanted):
             yield self._read(slice(first, last + 1))
         elif not type(self.data).__module__.startswith("h5py."):  # a dataset, or a view of one
             yield self._read(wanted)
-        elif self.data.dtype.hasobject or (last - first) * self._row_bytes > _SHORT_GAP * len(
-            wanted
-        ):
+        elif self.data.dtype.hasobject or far_apart:
             for start in range(0, len(wanted), _MOST_HDF5_ROWS):
                 yield self._read(wanted[start : start + _MOST_HDF5_ROWS])
         else:
@@ -296,7 +295,7 @@ def _has_nulls(array: pa.Array) -> bool:
 
 
 def _as_row_lists(column: Column) -> Column:
-    """Lists as a row's own become: they stack if their lengths are equal."""
+    """Lists of the kind that single rows' lists make, which stack if they are equally long."""
     if not column.rank:
         return column
     lists = as_lists(column)

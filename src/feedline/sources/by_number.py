@@ -140,11 +140,7 @@ class ReadRows(RowWise):
         yield from self._in_turn(run, blocks, numbers, np.argsort(order, kind="stable")[places])
 
     def _in_order(self, run: Run, numbers: Index) -> Iterator[Block]:
-        file_rows = self.source.index.stretches.file_rows
-        files = file_rows.searchsorted(numbers, "right") - 1
-        begins = np.append(True, (np.diff(numbers) != 1) | (files[1:] != files[:-1])).nonzero()[0]
-        files, sizes = files[begins], np.diff(begins, append=len(numbers))
-        ranges = Partitions(files, numbers[begins] - file_rows[files], sizes)
+        ranges = Partitions.of_rows(numbers, self.source.index.stretches.file_rows)
         return self.source.read_positions(run, ranges, 0, len(numbers))
 
     def _in_turn(

@@ -71,7 +71,7 @@ class FromSource(PartitionedSource):
 
         first = first_rows(1)
         sample = first_rows(min(rows, _SAMPLE_ROWS, MIB // value_bytes(first) + 1))
-        row_bytes = 1 << (value_bytes(sample) // len(sample)).bit_length() - 1
+        row_bytes = 1 << ((value_bytes(sample) // len(sample)).bit_length() - 1)
         example, gaps = map_leaves(_example, sample.data), Gaps.of(sample.data, defaults)
         return cls(
             Recipe.of(source), contents, _digest_of(first.data), example, types, gaps, row_bytes
@@ -122,7 +122,8 @@ class FromSource(PartitionedSource):
         if (key := f"partitions {most}") not in self.memo:
             least, lengths = self.whole.rows // (most or 16_384), self.whole.sizes
             steps = np.array([max(least, stride_for(rows)) for rows in lengths.tolist()])
-            files = self.whole.files.repeat(counts := -(-lengths // steps))
+            counts = -(-lengths // steps)
+            files = self.whole.files.repeat(counts)
             starts = (np.arange(len(files)) - offsets_of(counts)[files]) * steps[files]
             sizes = np.minimum(steps[files], lengths[files] - starts)
             self.memo[key] = Partitions(files, starts, sizes)
@@ -166,7 +167,8 @@ class FromSource(PartitionedSource):
                 start, room = start + count, room - count
                 if not room:
                     yield group
-                    group, room = [], (size := min(step, 16 * size))
+                    size = min(step, 16 * size)
+                    group, room = [], size
         if group:
             yield group
 
@@ -260,7 +262,7 @@ def _digest_of(data: Nest) -> str:
 
 
 def _check_first_row(copy: Source, node: FromSource) -> None:
-    """A copy that `__init__` made lacks what was done to the source's connections afterwards."""
+    """A copy has new connections, which lack any setting that was made after `__init__`."""
     name, _ = node.contents.first_with_rows
     if _digest_of(_read(copy, name, 0, 1, None, {})) != node.first_row:
         raise DataError(
@@ -277,11 +279,7 @@ def _example(column: Column) -> Column:
 
 
 def _ranges_of(source: FromSource, numbers: Index) -> Iterator[RowRange]:
-    bounds = source.whole.bounds
-    files = bounds.searchsorted(numbers, "right") - 1
-    begins = np.flatnonzero(np.append(True, (np.diff(numbers) != 1) | (np.diff(files) != 0)))
-    starts, sizes = numbers[begins] - bounds[files[begins]], np.diff(begins, append=len(numbers))
-    return map(RowRange, files[begins].tolist(), starts.tolist(), (starts + sizes).tolist())
+    return Partitions.of_rows(numbers, source.whole.bounds).ranges(0, len(numbers))
 
 
 def _read(
@@ -307,12 +305,14 @@ def _read(
             raise refusal(
                 f"gave fields of different lengths, {excerpt(map_leaves(len, data), 200)}"
             )
-        if not (length := max(lengths, default=0)):
+        if not any(lengths):
             continue
-        if (count := count + length) > stop - start:
+        count += max(lengths)
+        if count > stop - start:
             raise refusal(f"gave more than {stop - start:,} rows; it must leave out row `stop`")
         if not parts:
-            types.check(first := first or data)
+            first = first or data
+            types.check(first)
         try:
             parts.append(types.check(data))
         except TypeError:

@@ -12,12 +12,13 @@ from functools import partial
 
 from feedline.data.block import Block
 from feedline.data.feed import Feed
+from feedline.engine.executor import Executor
 from feedline.engine.parallel_step import Converted, ParallelStep
 from feedline.engine.run import Run
 from feedline.plan.node import Node, tuning
 from feedline.sources.partitions import RandomAccessSource
 
-_REQUESTS = 32  # rows that a run fetches at once, where each is a request to a remote store
+ROW_REQUESTS = 32  # rows that a run fetches at once, where each is a request to a remote store
 _REMOTE_AHEAD = 4  # blocks, where each is many requests
 
 
@@ -86,8 +87,7 @@ class Fetch(ParallelStep):
     def results(self, run: Run, feed: Feed) -> Iterable[Converted]:
         fetch, in_memory = partial(self.convert, run), self.source.in_memory
         if self.source.requests_each_row():
-            threads = run.shared.single("requests", lambda: run.own_threads(_REQUESTS, "load"))
-            return run.map(fetch, _pieces(feed, 1, 1), _REQUESTS, executor=threads)
+            return run.map(fetch, _pieces(feed, 1, 1), ROW_REQUESTS, executor=request_threads(run))
         if (row_bytes := self.source.fetched_row_bytes()) is None:
             return super().results(run, feed)
         most = run.options.rows_per_block(row_bytes)
@@ -95,10 +95,14 @@ class Fetch(ParallelStep):
         # Reading files starts small, since each row may be a seek on a cold disk.
         first = most if in_memory else min(2 * self.batch_rows, most)
         if self.source.is_remote:
-            threads = run.shared.single("requests", lambda: run.own_threads(_REQUESTS, "load"))
             pieces = _pieces(feed, first, most)
-            return run.map(fetch, pieces, _REMOTE_AHEAD, executor=threads, ramp=True)
+            return run.map(fetch, pieces, _REMOTE_AHEAD, executor=request_threads(run), ramp=True)
         return run.map(fetch, _pieces(feed, first, most), ramp=not in_memory)
+
+
+def request_threads(run: Run) -> Executor:
+    """The threads on which a run waits for the rows that it requests from remote stores."""
+    return run.shared.single("requests", partial(run.own_threads, ROW_REQUESTS, "load"))
 
 
 def _pieces(feed: Feed, count: int, most: int) -> Iterator[Block]:

@@ -306,7 +306,8 @@ class _OpenFiles:
         self._early: dict[int, tuple[Any, Iterator[Block]]] = {}
         threads = run.options.threads
         self._ahead, self._lead = 1 + -(-(threads + 1) // cycle), max(threads, min(cycle, 8))
-        self._lead -= bool(source.format.open_file_bytes) and self._lead > 1
+        if source.format.open_file_bytes and self._lead > 1:
+            self._lead -= 1
         # A compressed file is inflated by one thread, so the spare threads work on later files.
         self._spare_threads = threads - cycle
 
@@ -350,7 +351,8 @@ class _OpenFiles:
             for chunk in decoder.format.chunks(file, run.options, decoder.skips, start):
                 row = chunk.position.row
                 if passed or decoder.skips or chunk.damaged or row + len(chunk) > first:
-                    passed[:] = passed or [row]
+                    if not passed:
+                        passed.append(row)
                     if chunk.layout.compression and 0 <= place - self._opened < self._spare_threads:
                         for results in started:
                             results.ahead = _INFLATED_AHEAD

@@ -49,14 +49,22 @@ class MappedRows(Fetchable):
     def length(self) -> int:
         return self._bounds.item(-1)
 
+    @cached_property
+    def is_remote(self) -> bool:  # type: ignore[override]
+        return not all(file.store.is_local for file in self._files)
+
+    def locate(self, rows: Index) -> tuple[Index, Index]:
+        """The number of each row's file, and the row's number in that file."""
+        files = self._bounds.searchsorted(rows, "right") - 1
+        return files, rows - self._bounds[files]
+
     def by_file(self, rows: Index) -> Iterator[tuple[int, Index, Index]]:
         """For each file with some of `rows`: its number, their places, and their numbers in it."""
-        files = self._bounds.searchsorted(rows, "right") - 1
+        files, own = self.locate(rows)
         order = files.argsort(kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(files[order])) + 1):
             if len(places):
-                number = files.item(places[0])
-                yield number, places, rows[places] - self._bounds[number]
+                yield files.item(places[0]), places, own[places]
 
     def files_of(self, number: int) -> Sequence[File]:
         """All that is mapped to read the rows of one file."""
@@ -135,5 +143,7 @@ def _maps_of(run: Run) -> _Maps:
 
 def opener(run: Run) -> Callable[[Any], Any]:
     """A function that gives `file.open(mapped)`, and keeps the latest results until the run ends.
-    What they give may be used only within `MappedRows.reading`."""
+
+    Their maps may be read only within `MappedRows.reading`, which notices a fault.
+    """
     return _maps_of(run).open

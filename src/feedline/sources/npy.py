@@ -5,7 +5,6 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,14 +88,11 @@ class NpyRows(MappedRows):
     def fetched_row_bytes(self) -> float:
         return self.arrays[0].row_bytes + 8
 
-    @cached_property
-    def is_remote(self) -> bool:  # type: ignore[override]
-        return not all(array.file.store.is_local for array in self.arrays)
-
     def _downloaded(self, run: Run, rows: Index) -> Array:
-        first, files = self.arrays[0], self._bounds.searchsorted(rows, "right") - 1
+        first = self.arrays[0]
+        files, own = self.locate(rows)
         headers = np.array([array.start for array in self.arrays])
-        starts = headers[files] + (rows - self._bounds[files]) * first.row_bytes
+        starts = headers[files] + own * first.row_bytes
         download = Download(run, self._files, files, starts, starts + first.row_bytes, ROW_GAP)
         return np.ndarray((len(rows), *first.shape[1:]), first.dtype, download.result())
 

@@ -41,6 +41,17 @@ class Partitions:
     starts: Index
     sizes: Index
 
+    @classmethod
+    def of_rows(cls, numbers: Index, file_rows: Index) -> Partitions:
+        """A range for each run of consecutive rows in one file.
+
+        Rows are numbered through all files, and `file_rows` has the first number of each file.
+        """
+        files = file_rows.searchsorted(numbers, "right") - 1
+        begins = np.append(True, (np.diff(numbers) != 1) | (files[1:] != files[:-1])).nonzero()[0]
+        files, sizes = files[begins], np.diff(begins, append=len(numbers))
+        return cls(files, numbers[begins] - file_rows[files], sizes)
+
     def __len__(self) -> int:
         return len(self.sizes)
 
@@ -188,7 +199,8 @@ class RandomAccessSource(PartitionedSource):
     def read_ranges(self, run: Run, ranges: Iterable[RowRange]) -> Iterator[Block]:
         step = run.options.rows_per_block(self.row_bytes() + 8)
         for _, start, stop in ranges:
-            for first in range(start, stop := min(stop, self.length), step):
+            stop = min(stop, self.length)
+            for first in range(start, stop, step):
                 yield self.rows_between(run, first, min(first + step, stop)).at(row=first)
 
     def read_positions(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -52,13 +51,9 @@ class ReadTokens(MappedRows):
     def fetched_row_bytes(self) -> float:
         return 4 * sum(file.tokens for file in self.files) / max(self.length, 1) + 16
 
-    @cached_property
-    def is_remote(self) -> bool:  # type: ignore[override]
-        return not all(file.data.store.is_local for file in self.files)
-
     def fetch(self, run: Run, numbers: Block) -> Converted:
-        locate = self._downloaded if self.is_remote else self._mapped
-        lengths, parts = locate(run, numbers.data.values)
+        find_ids = self._downloaded if self.is_remote else self._mapped
+        lengths, parts = find_ids(run, numbers.data.values)
         reason = "the index puts this document outside the file; copy both files again"
         faults = dict.fromkeys(np.flatnonzero(lengths < 0)[:1].tolist(), reason)
         lengths = np.maximum(lengths, 0)
@@ -87,8 +82,7 @@ class ReadTokens(MappedRows):
         return lengths, parts
 
     def _downloaded(self, run: Run, numbers: Index) -> tuple[Index, list[_Part]]:
-        files = self._bounds.searchsorted(numbers, "right") - 1
-        rows = numbers - self._bounds[files]
+        files, rows = self.locate(numbers)
         if self.window:
             starts, lengths = rows * self.window, np.full(len(rows), self.window)
         else:
