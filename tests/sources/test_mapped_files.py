@@ -106,18 +106,19 @@ faulthandler.enable()
 
 def cut_after_the_check(files):
     check(files)
-    if step == 2 and cuts:
-        os.truncate(cuts.pop(), 0)
+    checks.append(files)
+    if len(checks) == 5:  # before the third copy
+        os.truncate(name, 0)
 
 mapped_files._check_unchanged = cut_after_the_check
 for name in "a.npy", "a.bin", "a.idx":
     np.save("a.npy", ones)
     fl.from_tensor_slices({"input_ids": ones}).write_tokens("a", overwrite=True)
     rows = fl.read_npy(name) if name == "a.npy" else fl.read_tokens("a.bin").as_tuple("input_ids")
-    step, cuts = 0, [name]
+    checks = []
     try:
         with fl.options(threads=1, block_rows=8):
-            for step, batch in enumerate(rows.padded_batch(8)):
+            for batch in rows.padded_batch(8):
                 assert (np.asarray(batch) == 1).all()
     except fl.DataError as error:
         print(name in str(error) and "changed" in str(error), flush=True)
