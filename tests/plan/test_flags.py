@@ -471,6 +471,13 @@ def groups_rows(case):
     return bool(case.node.inputs) and most(output(case.node)) > most(case.given())
 
 
+def pads(case):
+    def cells(pairs):
+        return sum(len(flat(list(element.values()))) for _, element in pairs)
+
+    return case.node.makes_batches and cells(output(case.node)) > cells(case.given())
+
+
 def pads_to_longest(case):
     if not case.node.makes_batches:
         return False
@@ -517,7 +524,7 @@ PROMISES = [
 ]
 WARNINGS = [
     *(count_follows_data, stops_early, repeats, randomizes_order, groups_rows, pads_to_longest),
-    *(shares_origins, names_follow_data, calls_user_code, needs_keys, single_use),
+    *(shares_origins, names_follow_data, calls_user_code, needs_keys, single_use, pads),
 ]
 
 

@@ -69,7 +69,7 @@ def _lengths_may_vary(node: Node, trust_functions: bool) -> bool:
     """Whether equal lengths in the first elements may be chance."""
     if node.pads_to_longest:
         return True
-    if getattr(node, "pads", False) or node.kind == "pack":
+    if node.pads or node.kind == "pack":
         return False
     if node.kind == "window" and not node.settings()["drop_remainder"]:
         return True
@@ -82,7 +82,7 @@ def _lengths_may_vary(node: Node, trust_functions: bool) -> bool:
 
 def _mixes_shapes(node: Node) -> bool:
     """Whether the elements come from several datasets whose shapes differ."""
-    if (getattr(node, "pads", False) and not node.pads_to_longest) or node.kind == "pack":
+    if (node.pads and not node.pads_to_longest) or node.kind == "pack":
         return False
     if len(node.inputs) > 1 and node.kind != "zip":
         blocks = (sample(source, 1) for source in node.inputs if not source.has("single_use"))

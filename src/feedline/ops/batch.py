@@ -76,7 +76,7 @@ class PaddedBatch(Batch):
 
 def is_padded(plan: Node) -> bool:
     """Whether a step pads batches. Such a step declares `pads`, and has `with_masks`."""
-    return any(getattr(node, "pads", False) for node in plan.walk())
+    return plan.has("pads")
 
 
 class RaggedBatch(Batch):

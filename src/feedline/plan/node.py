@@ -101,6 +101,8 @@ class Node:
     groups_rows = False
     # Those groups are batches, whose origins have a batch axis.
     makes_batches = False
+    # It pads the rows of each batch to one shape.
+    pads = False
     # It pads to a length that differs between batches.
     pads_to_longest = False
     # Several of its elements may have the origin of one of its input's.
