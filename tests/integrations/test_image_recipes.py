@@ -59,16 +59,23 @@ def test_coco_detection(recipe, save):
             assert np.allclose(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=2)
 
 
-def test_segmentation(recipe, save):
-    save(b"a\nb\n", "voc/ImageSets/Segmentation/train.txt")
+def test_segmentation(recipe, save, monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # It would ask PyPI for its version.
+    pytest.importorskip("albumentations")
+    for split in "train", "val":
+        save(b"a\nb\n", f"voc/ImageSets/Segmentation/{split}.txt")
     for name, width in ("a", 70), ("b", 90):
         mask = Image.fromarray(np.asarray(photo := with_a_bright_box(60, width)) // 17)
         mask.putpalette(bytes(range(256)) * 3)
         save(encoded(photo), f"voc/JPEGImages/{name}.jpg")
         save(encoded(mask, "PNG"), f"voc/SegmentationClass/{name}.png")
-    [batch] = recipe("Segmentation")["loader"]
-    assert batch["mask"].shape == (2, 512, 512) and batch["mask"].unique().tolist() == [0, 15]
-    assert ((batch["mask"] > 0) == (batch["image"][..., 0] > 127)).float().mean() > 0.995
+    names = recipe("Segmentation")
+    [batch], [whole] = names["loader"], names["validation"]
+    assert batch["mask"].shape == (2, 512, 512)
+    assert set(batch["mask"].unique().tolist()) - {255} == {0, 15}
+    assert ((batch["mask"] == 15) == (batch["image"][..., 0] > 110)).float().mean() > 0.99
+    assert whole["image"].shape == (2, 64, 96, 3)
+    assert (whole["mask"] != 255).sum(axis=(1, 2)).tolist() == [60 * 70, 60 * 90]
 
 
 def test_video_clips(recipe, tmp_path):

@@ -117,7 +117,8 @@ def test_masks_follow_the_pixels_unblended(how, orientation):
         "stack": np.stack([upright == 90, upright == 250]),
     }
     rows = fl.from_tensor_slices({k: [v] * 8 for k, v in {"image": file(GREY), **masks}.items()})
-    [batch] = rows.decode_image("image", flip=True, masks=list(masks), **how).batch(8)
+    fills = dict.fromkeys(masks, 0)
+    [batch] = rows.decode_image("image", flip=True, masks=fills, orient=True, **how).batch(8)
     mask = batch["grey"]
     assert set(np.unique(mask)) == {0, 90, 250} and len(np.unique(mask, axis=0)) > 1
     assert (mask.dtype, batch["array"].dtype, batch["stack"].dtype) == (np.int64, np.int32, bool)
@@ -134,7 +135,12 @@ def test_a_mask_is_resized_exactly_as_by_pillow(save, tmp_path):
         {"image": ["a.png"], "mask": ["a.png"], "array": [np.array(noise)]}
     )
     for resize in 9, 36, 50, 100:
-        how = {"crop": "center", "resize": resize, "masks": ["mask", "array"], "root": tmp_path}
+        how = {
+            "crop": "center",
+            "resize": resize,
+            "masks": {"mask": 0, "array": 0},
+            "root": tmp_path,
+        }
         [row] = rows.decode_image("image", 32, **how)
         assert np.array_equal(row["mask"], resize_and_crop(noise, resize, 32, "nearest"))
         assert np.array_equal(row["mask"], row["array"])

@@ -175,7 +175,7 @@ def test_boxes_move_with_the_pixels(orientation, apart, how):
         fields if apart else {"boxes": fl.Ragged(np.tile(box, (20, 1)), (np.arange(41) + 1) // 2)}
     )
     rows = rows_of([file] * 40, **fields).decode_image(
-        "image", (80, 100), flip=True, boxes=list(fields), **how
+        "image", (80, 100), flip=True, boxes=list(fields), orient=True, **how
     )
     [batch] = rows.ragged_batch(40)
     assert batch["image"].shape == (40, 80, 100, 3)

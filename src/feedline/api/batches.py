@@ -13,6 +13,7 @@ from feedline.ops import collate
 from feedline.ops.axes import Axes
 from feedline.ops.batch import Batch, PaddedBatch, RaggedBatch, Unbatch
 from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength, Length
+from feedline.ops.class_masks import class_masks
 from feedline.ops.collate import Collate
 from feedline.ops.collator import Collator
 from feedline.ops.known_fields import by_field, check_fields
@@ -45,7 +46,7 @@ class BatchMethods(DatasetBase):
         *,
         mask: Mask = False,
         padding_side: Literal["right", "left"] = "right",
-        pad_to_multiple_of: int | None = None,
+        pad_to_multiple_of: int | Sequence[int] | None = None,
         max_length: int | None = None,
     ) -> Dataset:
         """Stacks elements after padding them to one shape.
@@ -57,6 +58,7 @@ class BatchMethods(DatasetBase):
             padded_shapes: A length or shape to pad to, for all fields or nested like an element.
                 Where it is None or left out, the batch's longest decides. A longer row is an error.
             padding_values: The fill, for all fields or nested like an element. By default 0 or "".
+                The `masks=` of `decode_image` have no default, since 0 is a class.
             drop_remainder: Whether to leave out a short last batch.
             mask: Adds a bool array that is true at real items: `"name_mask"` beside a padded
                 field of a dict, and elsewhere by turning the field into `(values, mask)`.
@@ -64,7 +66,8 @@ class BatchMethods(DatasetBase):
                 that are padded in the first rows, such as the frames of (bands, frames). A dict
                 such as `{"mel": 1}` gives them instead.
             padding_side: "left" puts the padding first, as generating text needs.
-            pad_to_multiple_of: Rounds the batch's longest length up.
+            pad_to_multiple_of: Rounds the batch's longest length up. Several numbers, such as
+                `(32, 32)` for images, round as many axes of each field that has them.
             max_length: Cuts off what a row has beyond this length.
         """
         one_of("padding_side", padding_side, "right", "left")
@@ -74,9 +77,10 @@ class BatchMethods(DatasetBase):
             padding_values,
             _masked(mask),
             padding_side == "left",
-            _size("pad_to_multiple_of", pad_to_multiple_of),
+            _multiples(pad_to_multiple_of),
             _size("max_length", max_length),
             Axes(self._plan) if mask else None,
+            class_masks(self._plan),
         )
         return self._batched(PaddedBatch, batch_size, drop_remainder, padded)
 
@@ -199,7 +203,13 @@ class BatchMethods(DatasetBase):
         fills = by_field(padded_shapes, padding_values)
         check_fields(self._plan, element_length_func, mask, *fills)
         axes = Axes(self._plan)
-        padded = collate.Padded(padded_shapes, padding_values, _masked(mask), axes=axes)
+        padded = collate.Padded(
+            padded_shapes,
+            padding_values,
+            _masked(mask),
+            axes=axes,
+            class_masks=class_masks(self._plan),
+        )
         return self._wrap(
             BucketBySequenceLength(
                 self._plan,
@@ -238,7 +248,9 @@ class BatchMethods(DatasetBase):
             max_tokens = whole("max_tokens", max_tokens, 1)
         check_fields(self._plan, length, mask, *by_field(padding_values))
         axes, rows = Axes(self._plan), _size("window", window)
-        padded = collate.Padded(None, padding_values, _masked(mask), axes=axes)
+        padded = collate.Padded(
+            None, padding_values, _masked(mask), axes=axes, class_masks=class_masks(self._plan)
+        )
         return self._wrap(BatchByTokens(self._plan, max_tokens, length, padded, False, rows, axes))
 
     @must_use
@@ -268,6 +280,11 @@ class BatchMethods(DatasetBase):
         check_fields(self._plan, *by_field(padding_values))
         kind = BestFitPack if best_fit else Pack
         return self._wrap(kind(self._plan, whole("length", length, 1), bool(split), padding_values))
+
+
+def _multiples(given: int | Sequence[int] | None) -> tuple[int, ...]:
+    numbers = () if given is None else given if isinstance(given, Sequence) else (given,)
+    return tuple(whole("pad_to_multiple_of", number, 1) for number in numbers)
 
 
 def _size(name: str, value: int | None) -> int | None:

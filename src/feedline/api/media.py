@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from feedline.api.base import DatasetBase
@@ -32,9 +32,9 @@ class MediaMethods(DatasetBase):
         interpolation: str = "bilinear",
         channels: int = 3,
         dtype: str = "uint8",
-        orient: bool = True,
+        orient: bool | None = None,
         boxes: str | int | Sequence[str | int] | None = None,
-        masks: str | int | Sequence[str | int] | None = None,
+        masks: str | int | Sequence[str | int] | Mapping[Any, float] | None = None,
         transform: Callable[..., Any] | None = None,
         root: str | os.PathLike[str] | None = None,
         seed: int = 0,
@@ -67,18 +67,20 @@ class MediaMethods(DatasetBase):
             channels: 1 for grey, 3 for RGB or 4 for RGBA.
             dtype: "uint16" keeps the values of grey images that have up to 16 bits. "uint8" scales
                 them, and refuses an image whose values stay under a quarter of their range.
-            orient: Whether the EXIF orientation turns the image.
-            boxes: The field with each box's xmin, ymin, xmax and ymax as fractions of the upright
-                image's size, or the four fields that have them. They move with the image, and are
+            orient: Whether the EXIF orientation turns the image. By default it does, but boxes or
+                masks that may have been drawn either before or after the turn are an error.
+            boxes: The field with each box's xmin, ymin, xmax and ymax as fractions of the image's
+                size, or the four fields that have them. They move with the image, and are
                 clipped to the crop. One that falls outside is kept with no area.
             masks: Fields of class numbers that move with the image, unblended. A file gives int64
                 of shape (height, width). An array keeps its type, and may stack several masks.
-                Padding is class 0.
+                A dict such as `{"mask": 255}` gives the number to pad each with. Padding a mask
+                without one is an error, except that a stack gets zeros.
             transform: Gets each result as a Pillow image, and what it returns takes the field's
                 place. It may also be a pipeline of albumentations. The global generators of Python,
                 NumPy and PyTorch are seeded for each call, in worker processes. Albumentations, and
-                torchvision's and timm's common steps that draw nothing, run on threads. Boxes and
-                masks cannot follow a transform.
+                torchvision's and timm's common steps that draw nothing, run on threads. Only
+                albumentations can move masks too, and boxes cannot follow a transform.
             root: The field and the masks hold paths, relative to this folder or URL.
             seed: With the epoch and the row's origin, it decides the crop, the flip and what
                 `transform` draws. Inputs of `fl.zip` that have one seed get the same crop.
@@ -101,7 +103,8 @@ class MediaMethods(DatasetBase):
             resize=checked.resize(resize),
             interpolation=getattr(interpolation, "value", interpolation),  # torchvision's enum
             masks=checked.fields(masks),
-            orient=bool(orient),
+            mask_fills=checked.mask_fills(masks),
+            orient=None if orient is None else bool(orient),
             dtype=checked.dtype(dtype),
         )
         plan = checked.plan_for(step, root, transform)

@@ -15,7 +15,9 @@ from feedline.media.geometry import View
 _FAR_OUTSIDE = 0.5  # Labels often overhang an image a little. Beyond this, they are no fractions.
 
 
-def move_boxes(data: Nest, fields: Sequence[Field], views: Sequence[View]) -> tuple[Nest, Faults]:
+def move_boxes(
+    data: Nest, fields: Sequence[Field], views: Sequence[View], orient: bool | None
+) -> tuple[Nest, Faults]:
     """`fields` are one that holds (xmin, ymin, xmax, ymax) for each box, or one for each of those.
 
     A box is clipped to the crop, and kept even if nothing is left, so that its label stays in line.
@@ -36,6 +38,13 @@ def move_boxes(data: Nest, fields: Sequence[Field], views: Sequence[View]) -> tu
     corners = np.stack([e[keep] for e, keep in zip(edges, kept)], axis=1).reshape(-1, 2, 2)
 
     faults = dict.fromkeys(np.flatnonzero(~whole).tolist(), "has boxes that lack a coordinate")
+    for row in np.unique(rows).tolist():
+        if orient is None and views[row].orientation != 1:
+            faults[row] = (
+                f"has boxes and the EXIF orientation {views[row].orientation}; pass orient=True if "
+                "boxes were drawn on the upright images, or orient=False if on the pixels as they "
+                "are stored"
+            )
     odd = (abs(corners - 0.5) > 0.5 + _FAR_OUTSIDE).any(axis=(1, 2))
     odd |= (corners[:, 0] > corners[:, 1]).any(axis=1)
     for box in np.flatnonzero(odd)[::-1]:

@@ -37,6 +37,7 @@ class View(NamedTuple):
     size: Size
     corner: tuple[int, int] = 0, 0  # the window's top and left, in the resized crop
     flipped: bool = False
+    orientation: int = 1  # the EXIF orientation that made the image upright
 
     @property
     def is_padded(self) -> bool:

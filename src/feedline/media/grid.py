@@ -13,6 +13,7 @@ from feedline.errors import printable, whole
 
 _GAP, _LINE, _SMALLEST, _LARGEST = 6, 15, 96, 320  # in pixels
 _PAPER, _INK, _BOX = "#ffffff", "#222222", "#ff2d55"
+_CLASS_STEPS = 233, 83, 157  # of red, green and blue, from one class to the next
 
 
 def image_grid(
@@ -20,6 +21,7 @@ def image_grid(
     labels: Iterable[Any] | None = None,
     *,
     boxes: Iterable[Any] | None = None,
+    masks: Iterable[Any] | None = None,
     columns: int = 8,
 ) -> Any:
     """A batch as one Pillow image, which a notebook shows and `.save("batch.png")` writes.
@@ -29,11 +31,14 @@ def image_grid(
             gives them. Other types than uint8 are stretched from their least to their greatest.
         labels: What to write under each image.
         boxes: Each image's rows of xmin, ymin, xmax and ymax, as fractions of its size.
+        masks: Each image's class numbers. Every class but 0 tints its pixels in its own colour.
         columns: The most images in a row.
     """
     from PIL import Image, ImageDraw, ImageFont  # Pillow is an extra.
 
     pictures = [Image.fromarray(_levels(image)).convert("RGBA") for image in images]
+    if masks is not None:
+        pictures = [_tinted(*pair) for pair in zip(pictures, masks, strict=True)]
     captions = [] if labels is None else list(map(_caption, labels))
     outlines = None if boxes is None else [np.reshape(_array(own), (-1, 4)) for own in _rows(boxes)]
     if not pictures or {len(captions or pictures), len(outlines or pictures)} != {len(pictures)}:
@@ -67,6 +72,17 @@ def image_grid(
         for number, line in enumerate(caption):
             pen.text((left, top + picture.height + 1 + number * _LINE), line, _INK, font)
     return sheet
+
+
+def _tinted(picture: Any, mask: Any) -> Any:
+    from PIL import Image
+
+    classes, pixels = _array(mask).astype(np.int64), np.array(picture)
+    if classes.shape != pixels.shape[:2]:
+        raise ValueError(f"a mask of shape {classes.shape} does not fit its image's {pixels.shape}")
+    marked = classes != 0
+    pixels[marked, :3] = (pixels[marked, :3] + classes[marked, None] * _CLASS_STEPS % 256) // 2
+    return Image.fromarray(pixels)
 
 
 def _rows(batch: Any) -> Any:

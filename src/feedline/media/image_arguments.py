@@ -1,7 +1,8 @@
 """Checks the arguments of `decode_image`, and makes its steps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from feedline.media.fields import Field
 from feedline.media.geometry import INTERPOLATIONS, Range, Size
 from feedline.media.images import DecodeImage
 from feedline.media.paths import with_files
-from feedline.media.transform import transformed
+from feedline.media.transform import is_albumentations, transformed
 from feedline.plan.node import Node
 
 _USUAL_RANGES = (0.08, 1), (3 / 4, 4 / 3)
@@ -31,15 +32,21 @@ def plan_for(step: DecodeImage, root: Any, transform: Any) -> Node:
     plan = step.with_inputs([plan])
     if transform is None:
         return plan
-    if step.boxes or step.masks:
+    colours = f"for one that only changes colours, add .decode_image({field!r}, transform=...)"
+    if step.boxes:
         raise ValueError(
-            "boxes and masks cannot follow what a transform does to the image; for one that only "
-            f"changes colours, add a second step, .decode_image({field!r}, transform=...), and "
-            "otherwise transform them together in .map(fn, seed=0)"
+            f"boxes cannot follow what a transform does to the image; {colours} as a second step. "
+            "Otherwise transform both in .map(fn, seed=0), where fn(row, seed) seeds what it "
+            "draws, as with pipeline.set_random_seed(seed) for albumentations"
+        )
+    if step.masks and not is_albumentations(transform):
+        raise ValueError(
+            "masks cannot follow what this transform does to the image; pass a pipeline of "
+            f"albumentations, which moves them too, or, {colours} as a second step"
         )
     if step.dtype == "uint16" and step.channels != 1:
         raise ValueError("a Pillow image of 16 bits is grey; pass channels=1 with transform=")
-    return transformed(plan, field, function(transform), step.seed)
+    return transformed(plan, field, step.masks, function(transform), step.seed)
 
 
 def _check_framing(step: DecodeImage) -> None:
@@ -87,6 +94,14 @@ def bounds(name: str, value: Any) -> Range:
 
 def fields(names: Any) -> tuple[Field, ...]:
     return () if names is None else (names,) if isinstance(names, str | int) else tuple(names)
+
+
+def mask_fills(masks: Any) -> tuple[Any, ...]:
+    if not isinstance(masks, Mapping):
+        return (None,) * len(fields(masks))
+    if not all(isinstance(fill, Real | None) for fill in masks.values()):
+        raise TypeError(f"a dict of masks gives the number to pad each with, not {masks!r}")
+    return tuple(masks.values())
 
 
 def box_fields(names: Any) -> tuple[Field, ...]:

@@ -50,7 +50,8 @@ class DecodeImage(ParallelStep):
     resize: int | Size | None = argument()
     interpolation: str = argument()
     masks: tuple[Field, ...] = argument()
-    orient: bool = argument()
+    mask_fills: tuple[float | None, ...] = argument()  # the padding of each of the masks
+    orient: bool | None = argument()
     dtype: str = argument()
     batch_rows: int | None = tuning(None)
 
@@ -126,12 +127,12 @@ class DecodeImage(ParallelStep):
             maker.add(source, draws, place)
         data, faults = rows.data, maker.finish()
         if self.boxes:
-            data, misfits = move_boxes(data, self.boxes, maker.views)
+            data, misfits = move_boxes(data, self.boxes, maker.views, self.orient)
             faults = misfits | faults
         faults = named(faults, data, self.field)
-        for field in self.masks:
+        for field, fill in zip(self.masks, self.mask_fills):
             limit = run.options.max_image_pixels
-            masks, misfits = moved_masks(rows, field, maker.views, limit, self.orient)
+            masks, misfits = moved_masks(rows, field, fill, maker.views, limit, self.orient)
             data, faults = with_field(data, field, masks), misfits | faults
         return Converted(rows.with_data(with_field(data, self.field, ())), faults), maker.images
 
@@ -197,18 +198,19 @@ class _Maker:
 
     def _start(self, source: Any, draws: Sequence[float], out: Array | None) -> tuple[View, Array]:
         step, opened = self._step, None
-        is_deep = step.dtype == "uint16"
+        is_deep, orient = step.dtype == "uint16", step.orient is not False
         if not isinstance(source, memoryview):
             source = self._checked(source)
             header, is_jpeg = (source.shape[0], source.shape[1], 1), False
         elif not is_deep and (plain := _media.jpeg_header(source)):
-            header, is_jpeg = (plain[0], plain[1], plain[2] if step.orient else 1), True
+            header, is_jpeg = (plain[0], plain[1], plain[2] if orient else 1), True
             pillow.check_pixels(header[0], header[1], self._pixel_limit)
         else:
-            opened = pillow.PillowImage(source, self._pixel_limit, step.orient)
+            opened = pillow.PillowImage(source, self._pixel_limit, orient)
             header, is_jpeg = opened.header, opened.is_jpeg
 
         view = self._framing.view(geometry.upright(*header), draws)
+        view = view._replace(orientation=opened.orientation if opened else header[2])
         if step.resize:  # It can blow a thin image up.
             pillow.check_pixels(*view.scaled, self._pixel_limit)
         out = np.empty((*view.size, step.channels), step.dtype) if out is None else out

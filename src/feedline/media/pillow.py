@@ -101,6 +101,7 @@ class PillowImage:
                 self._open(_without_metadata(file), pixel_limit, orient)
         orientation = _orientation(self._image) if orient else 1
         self.header = self._image.height, self._image.width, orientation
+        self.orientation = max(orientation, self._turned) if orient else 1
 
     def _open(self, file: bytes | memoryview, pixel_limit: int, orient: bool) -> None:
         formats = [name for name in _FORMATS if name in Image.OPEN]
@@ -110,11 +111,11 @@ class PillowImage:
         self._white = _white_in(image, file)
         is_tiff = image.format == "TIFF"
         self._zero_is_white = is_tiff and image.tag_v2.get(_PHOTOMETRIC) == 0
-        turned = _orientation(image) if is_tiff else 1
+        self._turned = _orientation(image) if is_tiff else 1
         if not self.is_jpeg:  # Loading finds a PNG's orientation, and applies a TIFF's.
             image.load()
-        if not orient and turned != 1:
-            image = image.transpose(Image.Transpose[_TURN_BACK[turned]])
+        if not orient and self._turned != 1:
+            image = image.transpose(Image.Transpose[_TURN_BACK[self._turned]])
         self._image = image
 
     def decode(self, reduction: int, mode: str = "RGB") -> Any:

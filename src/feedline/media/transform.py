@@ -10,7 +10,7 @@ import random
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,7 +27,7 @@ from feedline.ops.global_random import reseed, restoring
 from feedline.ops.map import UserFunction
 from feedline.ops.processes import lasting_workers
 from feedline.plan.digest import reachable
-from feedline.plan.node import EpochCounter, Node, RowWise, setting
+from feedline.plan.node import EpochCounter, Node, RowWise, argument, setting
 
 # The classes of torchvision and timm that draw no random numbers.
 _STEADY = {
@@ -39,6 +39,10 @@ _STEADY = {
 
 def _package(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
+
+
+def is_albumentations(transform: Any) -> bool:
+    return _package(transform) == "albumentations"
 
 
 def _is_safe_on_threads(transform: Any) -> bool:
@@ -58,7 +62,7 @@ def _albumentations_in(transform: Any) -> list[Any]:
 
 
 class Seeded:
-    """Calls a transform on one image, such that the seed decides all that it draws.
+    """Calls a transform on one image and any masks, such that the seed decides all that it draws.
 
     It leaves the global generators changed, and `_SeededCall` puts them back.
     """
@@ -73,10 +77,10 @@ class Seeded:
 
     def provenance(self) -> Any:
         """A pipeline of albumentations holds generators, whose state does not matter."""
-        is_pipeline = self.on_threads and _package(self.transform) == "albumentations"
+        is_pipeline = self.on_threads and is_albumentations(self.transform)
         return repr(self.transform) if is_pipeline else self.transform
 
-    def __call__(self, pixels: Array, seed: int) -> Any:
+    def __call__(self, pixels: Array, *masks: Array, seed: int) -> Any:
         if not self.on_threads:
             reseed(seed)
         transform, parts = self._prepared()
@@ -84,7 +88,9 @@ class Seeded:
             generators = np.random.default_rng(seed), random.Random(seed)
             for part in parts:
                 part.set_random_state(*generators)
-        if _package(transform) == "albumentations":
+        if masks:
+            return _with_masks(transform, pixels, masks)
+        if is_albumentations(transform):
             return _as_arrays(transform(image=pixels)["image"])
         return _as_arrays(
             transform(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
@@ -118,6 +124,34 @@ class _SeededCall(Call):
         return self(block)
 
 
+def _with_masks(pipeline: Any, pixels: Array, masks: Sequence[Array]) -> tuple[Any, ...]:
+    """The image and its masks after albumentations, which gets each plane of a mask as float32.
+    OpenCV moves that type in every step, and has no int64 or bool."""
+    planes = [plane for mask in masks for plane in ([mask] if mask.ndim == 2 else mask)]
+    if any(plane.dtype.kind in "iu" and plane.max().item() > 1 << 24 for plane in planes):
+        raise ValueError("transform= takes class numbers up to 2**24; renumber them in a map first")
+    stack = np.array(planes or [pixels[..., 0]], np.float32)
+    others = {"masks": stack[1:]} if len(stack) > 1 else {}
+    result = pipeline(image=pixels, mask=stack[0], **others)
+    stack = np.array([np.asarray(plane) for plane in (result["mask"], *result.get("masks", ()))])
+    moved, start = [], 0
+    for mask in masks:
+        stop = start + (1 if mask.ndim == 2 else len(mask))
+        moved.append(_as_type(stack[start] if mask.ndim == 2 else stack[start:stop], mask.dtype))
+        start = stop
+    return _as_arrays(result["image"]), *moved
+
+
+def _as_type(mask: Array, dtype: np.dtype[Any]) -> Array:
+    converted = mask.astype(dtype)
+    if dtype.kind != "f" and (converted != mask).any():
+        raise ValueError(
+            f"the transform put {mask[converted != mask][0]} in a mask of {dtype}; give its steps "
+            "a fill_mask that fits, and leave their mask_interpolation at nearest"
+        )
+    return converted
+
+
 def _as_arrays(result: Any) -> Any:
     """A list of views becomes a tuple, so that each is batched by itself, as in PyTorch."""
     if isinstance(result, list | tuple):
@@ -131,13 +165,14 @@ def _as_arrays(result: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class TransformImage(UserFunction, RowWise):
-    """Only the images go to the workers, so the other fields stay exactly as they are."""
+    """Only the images and masks go to the workers, so the other fields stay exactly as they are."""
 
     kind = "transform_image"
     deferred = names_follow_data = True
     call_type = _SeededCall
 
     field: Field = setting("field", None)
+    masks: tuple[Field, ...] = argument(())
 
     def with_workers(self, count: int) -> Node:
         if not count:
@@ -146,21 +181,27 @@ class TransformImage(UserFunction, RowWise):
 
     def open(self, run: Run, cursor: Cursor) -> Iterator[Block]:
         waiting: deque[Block] = deque()
+        fields = self.field, *self.masks
 
         def images() -> Iterator[Block]:
             for block in run.open(self.input, cursor):
                 waiting.append(block)
-                yield block.with_data(field_of(block.data, self.field, self.kind))
+                yield block.with_data(tuple(field_of(block.data, f, self.kind) for f in fields))
 
         for piece, results in self.results(run, images()):
             rows = waiting.popleft()
             if (used := len(piece) + bool(piece.error)) < len(rows):
                 waiting.appendleft(rows.slice(used))
             data = rows.slice(0, len(piece)).data
-            yield piece.with_data(with_field(data, self.field, results) if len(piece) else data)
+            if len(piece):
+                for field, result in zip(fields, results if self.masks else [results]):
+                    data = with_field(data, field, result)
+            yield piece.with_data(data)
 
 
-def transformed(plan: Node, field: Field, transform: Callable[..., Any], seed: int) -> Node:
+def transformed(
+    plan: Node, field: Field, masks: tuple[Field, ...], transform: Callable[..., Any], seed: int
+) -> Node:
     fn = Seeded(transform)
     backend = None if fn.on_threads else lasting_workers()
-    return TransformImage(plan, fn, seed, AUTOTUNE, backend, EpochCounter(), field)
+    return TransformImage(plan, fn, seed, AUTOTUNE, backend, EpochCounter(), field, masks)

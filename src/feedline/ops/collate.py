@@ -26,6 +26,7 @@ from feedline.data.values import to_column
 from feedline.engine.run import Run
 from feedline.errors import no_field
 from feedline.ops.axes import Axes, Sizes, first_misfit, longest_between, shapes_of
+from feedline.ops.class_masks import check_unpadded, present
 from feedline.plan.node import Node
 from feedline.plan.rewrite import peel
 
@@ -139,15 +140,17 @@ def _chosen(fields: bool | Fields | MaskAxes, data: Nest) -> Nest:
 
 @dataclass(frozen=True)
 class Padded:
-    """`left`, `multiple` and `max_length` apply to the first axis of the fields that vary."""
+    """`left` and `max_length` apply to the first axis of the fields that vary. `multiples` are for
+    the first axes of the fields that have as many."""
 
     shapes: Nest = None
     values: Nest = None
     mask: bool | Fields | MaskAxes = False
     left: bool = False
-    multiple: int | None = None
+    multiples: tuple[int, ...] = ()
     max_length: int | None = None
     axes: Axes | None = None  # of the rows that are batched
+    class_masks: Fields = ()  # fields in which 0 is a class, and so no fill by default
 
     def __call__(
         self, run: Run, rows: Block, offsets: Index, longest: Index | None = None
@@ -160,10 +163,13 @@ class Padded:
 
         named = not isinstance(self.mask, bool)
 
-        def padded(name: str, column: Column, shape: Any, fill: Any, masked: Any) -> Any:
+        def padded(
+            name: str, column: Column, shape: Any, fill: Any, masked: Any, classes: Any
+        ) -> Any:
             exempt = one_length and not isinstance(column, Lists)
             sizes = _sizes(name, None if exempt else shape, column.rank)
-            resized = not varying and (self.multiple or self.max_length)
+            multiples = self.multiples if len(self.multiples) <= column.rank else ()
+            resized = len(multiples) > 1 or (not varying and (multiples or self.max_length))
             if column.rank and (resized or (named and masked)):
                 column = as_lists(column)
             if self.max_length and isinstance(column, Lists):
@@ -171,30 +177,36 @@ class Padded:
             if not isinstance(column, Lists) and not any(size is not None for size in sizes):
                 return Lists(offsets, column)
             try:
-                result, too_long = pad(
-                    column, offsets, sizes, fill, longest, self.left, self.multiple
-                )
+                result, too_long = pad(column, offsets, sizes, fill, longest, self.left, multiples)
             except ValueError as error:
                 raise ValueError(f"cannot pad {name}: {error}; set its padding_values") from None
             if too_long:
                 faults.append((too_long[0], f"{name} {too_long[1]}"))
+            if classes and fill is None and not masked:
+                check_unpadded(name, column, result)
             if not masked:
                 return Lists(offsets, result)
             if masked is True:
                 axes = self.axes.of(name, sizes) if self.axes else (0,)
+                if len(multiples) > 1:
+                    axes = tuple(sorted({*axes, *range(len(multiples))}))
                 if misfit := first_misfit(column, offsets, sizes, axes):
                     faults.append((misfit[0], _unmasked(name, axes, misfit[1])))
             elif all(-column.rank <= axis < column.rank for axis in masked):
                 axes = tuple(sorted({axis % column.rank for axis in masked}))
             else:
                 raise ValueError(f"mask= gives the axes {masked} for {name}, of rank {column.rank}")
-            first = (longest, self.left, self.multiple) if axes[0] == 0 else (None, False, None)
-            mask = pad(_ones(column, axes), offsets, [sizes[a] for a in axes], False, *first)[0]
+            first = (longest, self.left) if axes[0] == 0 else (None, False)
+            own = tuple(multiples[axis] for axis in axes if axis < len(multiples))
+            mask = pad(_ones(column, axes), offsets, [sizes[a] for a in axes], False, *first, own)[
+                0
+            ]
             return _Masked(Lists(offsets, result), Lists(offsets, mask))
 
         shapes, fills = spread(self.shapes, rows.data), spread(self.values, rows.data)
         masks = _chosen(self.mask, rows.data)
-        data = _place_masks(map_named(padded, rows.data, shapes, fills, masks))
+        classes = _chosen(present(self.class_masks, rows.data) or False, rows.data)
+        data = _place_masks(map_named(padded, rows.data, shapes, fills, masks, classes))
         return _unless_faulty(run, rows, group(run, rows, offsets).with_data(data), faults)
 
 
@@ -276,14 +288,18 @@ def pad(
     fill: Any,
     longest: Index | None = None,
     left: bool = False,
-    multiple: int | None = None,
+    multiples: tuple[int, ...] = (),
 ) -> tuple[Column, tuple[int, str] | None]:
     """Pads the rows of each batch to one shape. Also gives the first row that is too long."""
     slots = bounds[1:] - bounds[:-1]
     runs = np.array([0]), np.array([0, len(column)])  # where items go, as for `expand_ranges`
     starts, too_long, levels = np.arange(len(column) + 1), None, []
     for axis, size in enumerate(sizes):
-        if isinstance(column, Dense) and all(n is None for n in sizes[axis:]):
+        if (
+            isinstance(column, Dense)
+            and axis >= len(multiples)
+            and all(n is None for n in sizes[axis:])
+        ):
             break
         lists = as_lists(column)
         lengths = lists.lengths
@@ -297,8 +313,8 @@ def pad(
             too_long = int(starts.searchsorted(item, "right")) - 1, reason
         if size is not None or (longest is not None and axis == 0):
             widths = np.maximum(widths, longest if size is None else size)  # type: ignore[arg-type]
-        if multiple and size is None and axis == 0:
-            widths = -(-widths // multiple) * multiple
+        if size is None and axis < len(multiples):
+            widths = -(-widths // multiples[axis]) * multiples[axis]
         levels.append(offsets_of(np.repeat(widths, slots)))
         places = (
             levels[-1][1:] - lengths if left and axis == 0 else levels[-1][expand_ranges(*runs)]

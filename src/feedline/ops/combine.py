@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.data.block import Block
 from feedline.data.cursor import START, Cursor, Point
@@ -11,10 +11,13 @@ from feedline.data.feed import Feed
 from feedline.data.structure import Nest, map_leaves
 from feedline.data.values import OneType
 from feedline.engine.run import Run
+from feedline.errors import printable
 from feedline.ops.shared_keys import check_same_keys, pairs_to_check, zipped_runs
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.split import Split, files_of
 from feedline.plan.node import INFINITE, UNKNOWN, EpochCounter, Nary, Node, total, tuning
+from feedline.plan.rewrite import peel
+from feedline.storage.stems import paired_stems
 
 
 class Concatenate(Nary):
@@ -147,6 +150,50 @@ def _misalignment(one: Node, other: Node) -> str | None:
             )
         if isinstance(a, Split) and a.goes_by_origin and _identities(a) != _identities(b):
             return "split keeps other rows of each input of zip; zip first, then split"
+    return _unpaired_file(one, other)
+
+
+def _unpaired_file(one: Node, other: Node) -> str | None:
+    """Finds the gap in two listings whose files are meant to pair up by name."""
+    ours, theirs = _listed(one), _listed(other)
+    if not (ours and theirs) or ours.shuffles != theirs.shuffles:
+        return None
+    if not set(ours.paths).isdisjoint(theirs.paths):  # such as each frame and the next
+        return None
+    if (stems := paired_stems(ours.keys, theirs.keys)) is None or stems[0] == stems[1]:
+        return None
+    remedy = "list the paths of each pair in one row, and pass root= to the decoder"
+    for files, own, partners in (ours, stems[0], set(stems[1])), (theirs, stems[1], set(stems[0])):
+        if lone := [path for path, stem in zip(files.paths, own) if stem not in partners]:
+            return (
+                f"the files of two inputs of zip pair up by name, but {printable(lone[0])} has no "
+                f"partner; add that or remove this file, or {remedy}"
+            )
+    for place, (stem, partner) in enumerate(zip(*stems)):
+        if stem != partner:
+            return (
+                f"the files of two inputs of zip pair up by name, but sort differently, so "
+                f"{printable(ours.paths[place])} would meet {printable(theirs.paths[place])}; "
+                f"{remedy}"
+            )
+    return None
+
+
+class _Listed(NamedTuple):
+    paths: list[str]
+    keys: list[str]
+    shuffles: list[Any]  # the settings of those that follow the listing
+
+
+def _listed(plan: Node) -> _Listed | None:
+    """A plan's files, if it gives a row for each."""
+    source, steps = peel(plan, lambda s: s.one_to_one or s.shuffles or bool(s.batch_size))
+    shuffles = [step.settings() for step in steps if step.shuffles]
+    listed: Any = source
+    if source.kind == "read_files":
+        return _Listed(list(listed.listing.paths()), listed.listing.keys, shuffles)
+    if source.kind == "list_files":
+        return _Listed([f.path for f in listed.files], [f.key for f in listed.files], shuffles)
     return None
 
 

@@ -1,9 +1,11 @@
 """Where a folder of images keeps its classes: in subfolders or a metadata file, within splits."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 
 from feedline.errors import DataError, excerpt, printable
 from feedline.plan.node import Node
@@ -12,7 +14,15 @@ from feedline.storage.listing import Listing
 from feedline.storage.locations import split_location
 from feedline.storage.names import KNOWN, MARKER, extension
 from feedline.storage.splits import ALL, in_split, split_folder
+from feedline.storage.stems import paired_stems
 from feedline.storage.store import File
+
+# Folders that are named for the role of their files. "with_mask" and "without_mask" are classes.
+_PHOTOGRAPHS = re.compile(r"im(age|g)|photo|picture|frame|rgb|input|original|^raw", re.I)
+_MASKS = re.compile(
+    r"mask|label|annot|segm|trimap|target|ground.?truth|(?<![a-z])(ann|gt|seg)(?![a-z])|gtfine",
+    re.I,
+)
 
 
 class Layout:
@@ -104,6 +114,23 @@ class Layout:
     def _subfolders(self, folder: str) -> list[str]:
         folders = self._store.list_folder(folder)[folder].folders
         return sorted(name for name in folders if not _is_hidden(name))
+
+    def photographs_and_masks(self) -> tuple[str, str] | None:
+        """Two folders that are named so, and whose files pair up. Names of files alone show
+        nothing, since many sets number the files of each class from 0."""
+        names = sorted(set(self.folders))
+        masks = list(filter(_MASKS.search, names))
+        photographs = [name for name in names if _PHOTOGRAPHS.search(name) and name not in masks]
+        if 2 * (len(masks) + len(photographs)) <= len(names):  # Most folders are other classes.
+            return None
+        for pair in product(photographs, masks):
+            if paired_stems(*map(self._file_names, pair)):
+                return pair
+        return None
+
+    def _file_names(self, folder: str) -> list[str]:
+        keys = zip(self.listing.keys, self.folders)
+        return [key.rpartition("/")[2] for key, own in keys if own == folder]
 
     def links_to_nothing(self) -> list[str]:
         """Those that may have been class folders. Only a local disk has links."""

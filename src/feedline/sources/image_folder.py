@@ -89,6 +89,14 @@ def _check_folders(layout: Layout, given: Given) -> None:
             f"read_image_folder needs images in {wanted}, and {layout.shown} has none; "
             "fl.read_files reads images that have no classes"
         )
+    if given is None and (pair := layout.photographs_and_masks()):
+        raise ValueError(
+            f"{layout.shown} seems to hold photographs in {pair[0]!r} and their masks in "
+            f"{pair[1]!r}, and no classes; list the paths of each pair in one row for "
+            "decode_image(masks=..., root=...), as in the manual's Segmentation recipe, or name "
+            "one of those folders to look at it alone. If they are classes, pass "
+            "classes=fl.image_classes(folder) to read_image_folder"
+        )
     if given is None and not all(layout.folders):
         raise ValueError(
             f"{layout.shown} has images in no class folder, such as "
