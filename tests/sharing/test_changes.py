@@ -446,3 +446,18 @@ def test_a_copy_of_a_loader_of_packs_can_change_course_too():
     more, states = take([pickle.loads(pickle.dumps(first))], 2)
     rest = take(world_of(rows.pack(5).batch(4), 1, states, remainder="keep"))[0]
     assert tokens_in(head + more + rest) == {n: length_of(n) for n in range(1, 600)}
+
+
+def test_an_epoch_has_its_own_length_again_once_another_state_is_loaded():
+    rows = fl.range(200).shuffle(seed=1).filter(lambda n, seed: seed % 10 > 0, seed=2)
+    before = fl.Loader(rows.batch(4))
+    list(islice(before, 10))
+    later = fl.Loader(rows.batch(8))
+    later.set_epoch(1)
+
+    loader = fl.Loader(rows.batch(8))
+    loader.load_state_dict(before.state_dict(), strict=False)
+    finishing = len(loader)
+    loader.load_state_dict(later.state_dict())
+    loader.set_epoch(0)
+    assert len(loader) == len(list(fl.Loader(rows.batch(8)))) != finishing

@@ -327,3 +327,8 @@ def test_a_file_that_changes_between_epochs_is_an_error(save):
     os.utime(path, ns=(0, 0))
     with pytest.raises(fl.DataError, match="changed"):
         list(loader)
+
+
+def test_a_small_shuffle_of_very_many_rows_does_not_list_its_windows():
+    batch = next(iter(fl.Loader(fl.range(10**16).shuffle(1000, seed=1).batch(8))))
+    assert len(set(batch.tolist())) == 8

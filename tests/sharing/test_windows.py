@@ -237,3 +237,12 @@ def test_a_rank_does_about_its_share_and_batches_mix_the_series(
     assert np.mean([len(set(batch // 400)) for batch in batches]) > 120  # 189 if it were uniform
     halves = [half.mean() / rows for half in np.array_split(batches, 2)]
     assert all(0.4 < half < 0.6 for half in halves)
+
+
+def test_a_loader_shuffles_windows_over_the_rows_of_a_token_file(tmp_path):
+    np.arange(400, dtype=np.uint16).tofile(tmp_path / "ids.bin")
+    rows = fl.read_tokens(tmp_path / "ids.bin", dtype="uint16", length=4)
+    windows = rows.window(3, shift=1, drop_remainder=True)
+    loader = fl.Loader(windows.shuffle(seed=1).batch(7))
+    found = sorted(window.ravel().tolist() for batch in loader for window in batch)
+    assert found == [list(range(first, first + 12)) for first in range(0, 392, 4)]

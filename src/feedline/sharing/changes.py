@@ -25,20 +25,21 @@ from feedline.sharing.deck import Deck, RowDeal
 from feedline.sharing.due import MOST_SHUFFLED, TracedShuffle
 from feedline.sharing.ledger import (
     Account,
+    deals_and_blends,
     deals_by_name,
-    described,
+    describe_counts,
     passes_in,
-    rows_left,
-    terms_in,
-    visits,
+    remaining_rows,
+    saved_deal,
 )
 from feedline.sharing.listing import Listing
 from feedline.sharing.packs import PackDeal
 from feedline.sharing.passes import Passes, input_name
-from feedline.sharing.remaining import NO_ROWS, Remaining, RemainingCounts, RowSet
-from feedline.sources.partitions import Partitions
+from feedline.sharing.ranges import NO_ROWS, RowSet
+from feedline.sharing.remaining import Remaining, RemainingCounts
+from feedline.sources.partitions import END, Partitions
 
-Mixed = Mapping[str, Mapping[str, Sequence[int]]]
+Mixed = Mapping[str, Mapping[str, Sequence[int]]]  # by blend and input: a size and a count
 
 
 def obstacle_to_change(rows: Node) -> str | None:
@@ -152,7 +153,7 @@ class Resumption:
         if reason := obstacle_to_change(rows):
             raise ValueError(f"this pipeline cannot go on from another's state, as {reason}")
         given = {}
-        for name, (first, *_) in deals_by_name(visits(rows)).items():
+        for name, (first, *_) in deals_by_name(deals_and_blends(rows)).items():
             if name in self._history.accounts:
                 assert isinstance(first.node, RowDeal)
                 given[name] = self._given(name, first.node.deck)
@@ -170,7 +171,7 @@ class Resumption:
             inner = (deal.name for deal in _down_to_sources(node) if isinstance(deal, RowDeal))
             if not (known := [given[own].passes for own in inner if own in given]):
                 return node
-            stop = min(max(passes.stop for passes in known), node.count or 1 << 62)
+            stop = min(max(passes.stop for passes in known), node.count or END)
             first = min(*(passes.start for passes in known), stop - 1)
             inputs = [self._resumed(node.input, name, n, given) for n in range(first, stop)]
             rest = [replace(node, first=stop)] if stop != node.count else []
@@ -184,7 +185,7 @@ class Resumption:
         return node
 
     def _given(self, name: str, deck: Deck) -> _Given:
-        accounts, now = self._history.accounts[name], Listing.of(deck)
+        accounts, now = self._history.accounts[name], deck.listing
         try:
             by_file = _given_by_file(accounts, deck, self._history.epoch)
         except ValueError as error:
@@ -205,7 +206,7 @@ def _in_windows(tokens: Partitions, listing: Listing) -> int:
 
 def _given_by_file(accounts: Sequence[Account], deck: Deck, epoch: int) -> dict[int, RowSet]:
     """By pass, what has been given of the deck's files. It lays each account's deal out again."""
-    now = Listing.of(deck)
+    now = deck.listing
     listings = [_listing_in(account, now) for account in accounts]
     root: str | None = min((listing.root for listing in (*listings, now)), key=len)
     if not all(listing.root.startswith(str(root)) for listing in (*listings, now)):
@@ -224,8 +225,8 @@ def _given_by_file(accounts: Sequence[Account], deck: Deck, epoch: int) -> dict[
         own, reverse = numbered(listing)
         for number in range(first, passes_in(account).stop):
             before = listing.in_source(given.get(number, NO_ROWS).renumbered(reverse))
-            counts = _counts_in(terms_in(account, number).counts, listing, deck)
-            left = rows_left(account, listing, counts, before, epoch, number)
+            counts = _counts_in(saved_deal(account, number).counts, listing, deck)
+            left = remaining_rows(account, listing, counts, before, epoch, number)
             new = listing.in_files(RowSet.of(listing.whole).without(left)).renumbered(own)
             given[number] = RowSet.of(given.get(number, NO_ROWS), new)
     reverse = numbered(now)[1]
@@ -252,24 +253,24 @@ def _listing_in(account: Account, now: Listing) -> Listing:
 
 
 def _counts_in(saved: Json, listing: Listing, deck: Deck) -> Counts | None:
-    """Those by which an earlier deal was laid out. `deck` is the new pipeline's."""
+    """The counts by which an earlier deal was laid out. `deck` is the new pipeline's."""
     if saved is None:
         return None
-    now, counts = Listing.of(deck), deck.counts
+    now, counts = deck.listing, deck.counts
     same_files = listing.identities(None) == now.identities(None) and listing.rows == now.rows
-    if same_files and saved == described(counts):
+    if same_files and saved == describe_counts(counts):
         return counts
     if "splits" in saved:
-        if saved != described(counts) or not isinstance(counts, SplitCounts):
+        if saved != describe_counts(counts) or not isinstance(counts, SplitCounts):
             raise ValueError("its split has changed; keep the split until this epoch ends")
         if any(split.strata for split in counts.splits):
             raise ValueError("other files move a stratified split; keep them until this epoch ends")
         return SplitCounts(listing, counts.splits)
-    if saved["file"] and (
-        found := earlier_counts(deck.source, saved["file"], saved["are_weights"])
-    ):
-        return found
-    if same_files and counts and described(counts).get("are_weights") == saved["are_weights"]:
+    if saved["file"]:
+        found = earlier_counts(deck.source, saved["file"], saved["are_weights"])
+        if found:
+            return found
+    if same_files and counts and describe_counts(counts).get("are_weights") == saved["are_weights"]:
         return counts  # The data may have moved. The number of positions is checked later.
     raise ValueError(
         f"this epoch was dealt by counts that are no longer stored ({saved['file']}); restore "
@@ -279,7 +280,7 @@ def _counts_in(saved: Json, listing: Listing, deck: Deck) -> Counts | None:
 
 @dataclass(frozen=True)
 class _Given:
-    """Of one source: all passes before the `first`, and some rows of that one and later ones."""
+    """What one source has given: all passes before the `first`, and `rows` of the others."""
 
     first: int
     rows: Mapping[int, RowSet]
@@ -289,6 +290,7 @@ class _Given:
         return range(self.first, max(self.rows, default=self.first) + 1)
 
     def dealt(self, deal: RowDeal, number: int) -> RowDeal:
+        """The deal of a pass, without the rows that were given in it."""
         deck = deal.deck
         given = (
             RowSet.of(deck.partitions) if number < self.first else self.rows.get(number, NO_ROWS)

@@ -44,7 +44,11 @@ class CountedFilter(RowFilter):
     def verdicts(self, run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Any]]:
         for block, rows in stored_rows(run, blocks, self.counts):
             keep = self.counts.numbers[rows] >= SEQUENCE
-            if self.share and (own := ~keep & (rows % self.share[1] == self.share[0])).any():
+            own = np.zeros_like(keep)
+            if self.share:
+                rank, world_size = self.share
+                own = ~keep & (rows % world_size == rank)
+            if own.any():
                 dropped = Given(partial(iter, [block.take(np.flatnonzero(own))]))
                 if next(run.open(chain(dropped, self.steps)), None):
                     raise self.counts.stale()

@@ -32,6 +32,7 @@ def even_cut(rows: Any, rank: int, world_size: int) -> tuple[Any, Any]:
 
 
 def largest_divisor(number: int, most: float) -> int:
+    """The largest divisor of `number` that is at most `most`, or else 1."""
     return next(n for n in range(max(1, min(int(most), number)), 0, -1) if number % n == 0)
 
 
@@ -64,12 +65,14 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Deal(Unary):
-    """One stream's hand of its input. The hands' lengths come from dealing all rows of the plan in
-    turn, so that streams stay within one row of each other through `repeat` and `concatenate`.
+    """One stream's hand of its input.
+
+    Each hand is as long as it would be if all rows of the plan were dealt one by one. The streams
+    therefore stay within one row of each other through `repeat` and `concatenate`.
 
     The restart point is a "position" and, where that saves work, the "input" cursor of the piece
-    that holds it. An empty point is the loader seeking by arithmetic, and its skip counts the rows
-    of all streams.
+    that holds it. When the loader seeks by arithmetic, the point is empty, and the cursor's skip
+    counts the rows of all streams together.
     """
 
     dealt_before: int = field(default=0, kw_only=True)  # rows of the plan before the first pass
@@ -82,14 +85,15 @@ class Deal(Unary):
 
     @property
     def positions(self) -> int:
-        """How many a pass has. Unless the count follows the data, each holds an element."""
+        """The number of positions in a pass. Each holds an element, unless rows can be dropped."""
         raise NotImplementedError
 
     def groups(self, streams: int) -> int:
+        """The number of groups that so many streams form."""
         raise NotImplementedError
 
     def pieces(self, run: Run, hand: Hand, position: int) -> Iterable[Piece]:
-        """Those of the hand's stretch, from the one that holds a position."""
+        """The pieces of the hand's stretch, from the one that holds a position."""
         raise NotImplementedError
 
     def miscounted(self) -> Exception:
@@ -106,14 +110,14 @@ class Deal(Unary):
         return not self.count_follows_data
 
     def output_count(self, counts: Sequence[int]) -> int:
-        """That of all streams together."""
+        """The count of all streams together."""
         return UNKNOWN if self.count_follows_data else self.positions
 
     def position_at(self, cursor: Cursor) -> int | None:
         return cursor.point.get("position")
 
     def behind(self, run: Run) -> Behind:
-        """Gives the rows of sources that some of this stream's positions stand for."""
+        """A function from this stream's positions to the sources' rows that they stand for."""
         source = self.name, run.path[-1] if self.is_repeated else 0
         return lambda positions: [(source, positions)]
 
@@ -131,7 +135,8 @@ class Deal(Unary):
         groups = self.groups(run.streams)
         size = run.streams // groups
         group, member = divmod(run.stream, size)
-        if self.drifts:  # No stream may keep its rows for good, even if nothing reshuffles them.
+        if self.drifts:
+            # Hands move on in each pass. Otherwise a fast stream's rows would always come oftener.
             moves = sum(run.path)
             group = (group + moves) % groups
             return Hand(*even_cut(self.positions, group, groups), (member + moves) % size, size)
@@ -163,9 +168,9 @@ class Deal(Unary):
     ) -> Iterator[Block]:
         """The group's elements from a position on. `resume` is that position's input cursor."""
         pieces = self.pieces(run, hand, position)
-        return self._joined(pieces, hand, position, resume, self.behind(run))
+        return self._blocks_of(pieces, hand, position, resume, self.behind(run))
 
-    def _joined(
+    def _blocks_of(
         self,
         pieces: Iterable[Piece],
         hand: Hand,
@@ -173,7 +178,7 @@ class Deal(Unary):
         resume: Cursor | None,
         behind: Behind,
     ) -> Iterator[Block]:
-        last = None  # It comes only once all pieces have proved to be as they were counted.
+        last = None  # The last block waits until all pieces have proved to be as they were counted.
         for piece in pieces:
             position = max(position, piece.start)
             if resume and position > piece.start:
@@ -183,7 +188,8 @@ class Deal(Unary):
             if not self.count_follows_data:
                 blocks = self._counted(blocks, piece.stop - position, piece.leaves_some)
             for block in blocks:
-                block, position = self._placed(block, position, behind), position + len(block)
+                block = self._placed(block, position, behind)
+                position += len(block)
                 if position < hand.stop:
                     yield block
                 else:
@@ -193,6 +199,7 @@ class Deal(Unary):
             yield last
 
     def _placed(self, block: Block, position: int, behind: Behind) -> Block:
+        """Traces a block whose first element has this position."""
         inner = block.cursor if self.keeps_input_cursor else None
 
         def point_at(row: int) -> Point:
@@ -216,13 +223,14 @@ class Deal(Unary):
             raise self.miscounted()
 
     def _turns(self, run: Run, hand: Hand, position: int) -> Iterator[Block]:
+        """This stream's elements of a stretch at which several streams take turns."""
         group = run.stream // hand.step
         members = [stream for stream in run.local_streams if stream // hand.step == group]
         if len(members) > 1:
             sharers = max(1, run.options.sharers // len(members))
             wide = replace(run, options=replace(run.options, sharers=sharers))
             tee = run.shared.single((self, group), partial(_Tee, members, run.options.memory_limit))
-            blocks = tee.blocks(run, position, partial(self._from_piece, wide, hand))
+            blocks = tee.blocks(run, position, partial(self._from_turn_before, wide, hand))
         else:
             blocks = self._stretch(run, hand, position)
         behind = self.behind(run)
@@ -233,7 +241,7 @@ class Deal(Unary):
                 own = hand.start + hand.turn + np.arange(given, due) * hand.step
                 yield _in_turn(block.take(own - first), hand, given, behind)
 
-    def _from_piece(self, run: Run, hand: Hand, position: int) -> Iterator[Block]:
+    def _from_turn_before(self, run: Run, hand: Hand, position: int) -> Iterator[Block]:
         """The stretch from one turn before a position, where the group's other streams stand."""
         return self._stretch(run, hand, max(hand.start, position - hand.step))
 
@@ -247,8 +255,8 @@ def _in_turn(block: Block, hand: Hand, given: int, behind: Behind) -> Block:
 
 
 @dataclass(eq=False)
-class _Held:
-    """The block that answers for positions [start, stop) of a pass; None at the stretch's end."""
+class _TeeBlock:
+    """The block that has the elements at positions [start, stop). It is None after the last one."""
 
     start: int
     stop: int
@@ -268,7 +276,9 @@ class _Tee:
 
     def __init__(self, members: Sequence[int], memory_limit: int) -> None:
         self._reached: dict[int, tuple[tuple[int, ...], int]] = dict.fromkeys(members, ((), -1))
-        self._held: dict[tuple[int, ...], list[_Held]] = {}  # by the run's path, which is the pass
+        self._held: dict[
+            tuple[int, ...], list[_TeeBlock]
+        ] = {}  # by the run's path, which is the pass
         self._room = memory_limit // 4
         self._lock = threading.Lock()
 
@@ -286,7 +296,7 @@ class _Tee:
 
     def _find(
         self, path: tuple[int, ...], position: int, open_at: Callable[[int], Iterator[Block]]
-    ) -> _Held:
+    ) -> _TeeBlock:
         while True:
             earlier = [held for held in self._held.get(path, ()) if held.start <= position]
             latest = max(earlier, key=lambda held: held.stop, default=None)
@@ -298,7 +308,7 @@ class _Tee:
                 start, rest = position, open_at(position)
             block = next(rest, None)
             first = block.cursor.point["position"] if block else start
-            held = _Held(min(start, first), first + len(block) if block else END, block, rest)
+            held = _TeeBlock(min(start, first), first + len(block) if block else END, block, rest)
             self._make_room()
             self._held.setdefault(path, []).append(held)
             self._room -= held.nbytes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain as chain_iterables
 from itertools import islice, pairwise
@@ -19,7 +19,6 @@ from feedline.data.cursor import Cursor
 from feedline.data.feed import Feed
 from feedline.engine.gather import Gatherer
 from feedline.engine.run import Run
-from feedline.formats.scanned import Scanned
 from feedline.ops.shuffle import Shuffle, shuffled
 from feedline.plan.node import EpochCounter, epoch_counter
 from feedline.plan.rewrite import chain, peel
@@ -27,9 +26,12 @@ from feedline.plan.seeds import derive, permutation, uniform
 from feedline.sharing.counts import Counts, Given
 from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
 from feedline.sharing.holes import with_holes, without_holes
+from feedline.sharing.listing import Listing, is_plain
+from feedline.sharing.ranges import file_bounds
+from feedline.sharing.remaining import Remaining
 from feedline.sharing.windows import WindowSource
 from feedline.sources.downloads import REQUESTS
-from feedline.sources.files import ReadFiles
+from feedline.sources.files import FileSource
 from feedline.sources.partitions import PartitionedSource, Partitions, RandomAccessSource, RowRange
 
 # These decide the loader's order, which saved states rely on.
@@ -38,13 +40,14 @@ _PARTITION_BYTES = 256 * KIB  # Reading a shorter range of a file costs more tha
 _PARTITIONS_AT_ONCE = 512  # in all windows together, which makes a batch of 256 nearly uniform
 _LEAST_BYTES, _MOST_BYTES = 16 * MIB, 128 * MIB  # of stored rows in all windows together
 _LEAST_WINDOW = 8192  # rows, unless they pass those bytes
-_TINY = 16 * KIB
-_SMALL_WINDOW = 8 * MIB
-_LEAST_RUN = 256  # rows that stay neighbours, where that matters
+_TINY = 16 * KIB  # A source that is smaller than this is read without threads.
+_SMALL_WINDOW = 8 * MIB  # stored bytes of a window that is always shuffled in memory
+_LEAST_RUN = 256  # rows that stay neighbours, if a later step joins neighbours
 _SIDE_BY_SIDE = 8  # partitions in all windows together, where each is longer than a window
 _FAIR_BY_CHANCE = 4096  # partitions in a stretch, from which any random order is fair
 FAIR_SAMPLE = 8  # partitions that a stretch needs to stand for the whole
-_FAIR_WHEN_DRIFTING = 48  # Here an unlike stretch would also change how often its rows come.
+# A stream that drifts needs more, since an untypical stretch also changes how often its rows come.
+_FAIR_WHEN_DRIFTING = 48
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 _REMOTE_AHEAD, _MOST_WINDOWS = 16 * MIB, 4  # Smaller remote windows are prepared several at a time.
@@ -67,7 +70,7 @@ class Window(NamedTuple):
     start: int
     stop: int
     later: Index | None = None  # how many rows of each range's partition later windows hold
-    skip: int = 0
+    skip: int = 0  # This and `leaves_some` are as in a `Piece`.
     leaves_some: bool = False
 
 
@@ -80,6 +83,14 @@ class Deck:
     counts: Counts | None = None  # how many positions each row takes, if not one
     least_partitions: int = 0  # to ask of the source, beyond those that its size calls for
     keeps_runs: bool = False  # whether later steps join rows that must then be neighbours
+    _orders: dict[tuple[int, int], Order] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def listing(self) -> Listing:
+        """The listing of the whole source, even if this deck has only what remains of it."""
+        if isinstance(self.source, Remaining):
+            return Listing.of(self.source.source, self.source.whole)
+        return Listing.of(self.source, self.partitions)
 
     @cached_property
     def stored_bytes(self) -> int:
@@ -87,11 +98,11 @@ class Deck:
 
     @cached_property
     def is_remote(self) -> bool:
-        return not all(file.store.is_local for file in getattr(self.source, "files", ()))
+        return _reads_remote_files(self.source)
 
     @cached_property
     def rows_in_memory(self) -> int:
-        """Of the longest window that is sure to be small when decoded, and so never spills."""
+        """The length of the longest window that is sure to be small when it is decoded."""
         if not is_plain(self.source):
             return 0
         return _SMALL_WINDOW * self.partitions.rows // max(self.stored_bytes, 1)
@@ -117,7 +128,7 @@ class Deck:
 
     @cached_property
     def _row_bytes(self) -> Index:
-        """Of each partition, as far as its file's size tells."""
+        """The size of a row in each partition, as far as the size of its file tells."""
         files, sizes = self.partitions.files, np.array(self.source.file_sizes() or [1], np.int64)
         if len(sizes) <= files.max(initial=0) or not files.any():
             return np.ones(len(files), np.int64)
@@ -136,15 +147,15 @@ class Deck:
         return _variety(self._row_bytes.astype(np.float64), self.partitions.sizes)
 
     def order(self, seed: int, groups: int) -> Order:
-        """Streams of one process share it, even if they are some passes apart."""
-        known: dict[tuple[int, int], Order] = vars(self).setdefault("_orders", {})
-        if (order := known.get((seed, groups))) is None:
+        """The last few orders are kept, since a process's streams may be some passes apart."""
+        if (order := self._orders.get((seed, groups))) is None:
             places = self._places(seed, groups)
             reordered = self.partitions.reordered(places)
             order = Order(seed, places, reordered, offsets_of(self.sizes[places]))
-            for old in list(known)[: -max(1, MIB // (len(places) + KIB))]:
-                known.pop(old, None)
-            known[seed, groups] = order
+            most_kept = max(1, MIB // (len(places) + KIB))
+            for old in list(self._orders)[:-most_kept]:
+                self._orders.pop(old, None)
+            self._orders[seed, groups] = order
         return order
 
     def _places(self, seed: int, groups: int) -> Index:
@@ -178,8 +189,10 @@ class Deck:
         return window
 
     def windows(self, order: Order, hand: Hand, groups: int, position: int) -> Iterator[Window]:
-        """Those of a hand's stretch, from the one that holds a position. Those that give nothing
-        are read too, so that stale counts are noticed."""
+        """The windows of a hand's stretch, from the one that holds a position.
+
+        Windows that give no element are included, so that stale counts are noticed.
+        """
         (first, start), (last, stop) = self.row_at(order, hand.start), self.row_at(order, hand.stop)
         head, tail = [], []
         # A stretch may begin or end among the elements of one row, which two groups then read.
@@ -200,17 +213,17 @@ class Deck:
     def _whole_rows(
         self, order: Order, span: range, positions: range, groups: int, position: int
     ) -> Iterator[Window]:
-        """Cuts a span of the order's rows, which have these positions, between partitions."""
+        """The windows of a span of the order's rows. They are cut between partitions."""
         first, last, start, stop = span.start, span.stop, positions.start, positions.stop
         rows, window = order.partitions.bounds, self.window_rows(groups)
         low, high = int(rows.searchsorted(first, "right")) - 1, int(rows.searchsorted(last))
-        # Other groups may need the first few packs, and should not read much for those.
-        lends = self.counts and self.counts.are_weights and groups > 1
-        wanted = np.arange(
-            first + (min(len(span) // 16, window) if lends else window), last, window
-        )
-        together = -(-_SIDE_BY_SIDE // groups)
-        inner = np.unique((rows.searchsorted(wanted) - low) // together * together + low)
+        first_window = window
+        if self.counts and self.counts.are_weights and groups > 1:
+            # Other groups may borrow the first few packs, and should not read much for those.
+            first_window = min(len(span) // 16, window)
+        ends = _next_bounds(rows, range(first + first_window, last, window))
+        together = -(-_SIDE_BY_SIDE // groups)  # A window has a multiple of so many partitions.
+        inner = np.unique((ends - low) // together * together + low)
         inner = inner[(low < inner) & (inner < high)]
         cuts, bounds = [first, *rows[inner].tolist(), last], np.r_[start, order.bounds[inner], stop]
         passed = int(bounds[1:-1].searchsorted(position, "right")) if position > start else 0
@@ -258,9 +271,7 @@ class Deck:
     @cached_property
     def file_starts(self) -> Index:
         """The number in the whole source of each file's first row."""
-        return offsets_of(
-            np.bincount(self.partitions.files, self.partitions.sizes).astype(np.int64)
-        )
+        return file_bounds(self.partitions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,7 +314,8 @@ class RowDeal(Deal):
         return hand._replace(start=start, stop=stop)
 
     def miscounted(self) -> Exception:
-        return (self.deck.counts and self.deck.counts.stale()) or super().miscounted()
+        error = self.deck.counts.stale() if self.deck.counts else None
+        return error or super().miscounted()
 
     def order(self, run: Run) -> Order:
         shuffle = self.deck.shuffle
@@ -346,7 +358,7 @@ class RowDeal(Deal):
         if self.deck.partitions.rows > 4 * rows * groups:
             return ahead(windows)
         # A look at the first batch must not read most of the input.
-        return chain_iterables(ahead(islice(windows, 1)), _later(partial(ahead, windows)))
+        return chain_iterables(ahead(islice(windows, 1)), _lazily(partial(ahead, windows)))
 
     def piece(
         self, run: Run, order: Order, window: Window, readers: dict[tuple[int, int], _Reader]
@@ -377,6 +389,7 @@ class RowDeal(Deal):
                 return run.settle(map(without_holes, rows(readers)))
             return rows(readers)
 
+        # The first block is read now, ahead of its use. A second opening reads the rows again.
         blocks = readable(readers)
         begun = [chain_iterables(list(islice(blocks, 1)), blocks)]
         given = Given(lambda: begun.pop() if begun else readable({}))
@@ -390,19 +403,30 @@ class RowDeal(Deal):
         return Piece(window.start, window.stop, open_piece, window.skip, window.leaves_some)
 
 
+def _reads_remote_files(source: PartitionedSource) -> bool:
+    if isinstance(source, Remaining):
+        return _reads_remote_files(source.source)
+    if isinstance(source, WindowSource):
+        return _reads_remote_files(source.rows.source)
+    return isinstance(source, FileSource) and not all(file.store.is_local for file in source.files)
+
+
 def _variety(weights: Array, times: Index | int) -> int:
     """Kish's effective sample size, for weights that each occur so many times."""
     return round(float((weights * times).sum() ** 2 / max((weights**2 * times).sum(), 1)))
 
 
-def is_plain(source: PartitionedSource) -> bool:
-    """Whether rows are about as large as they are stored. Compressed ones may be of any size."""
-    if isinstance(source, ReadFiles):
-        return isinstance(source.format, Scanned) and bool(source.index.stretches.seekable.all())
-    return getattr(source, "is_plain", False)
+def _next_bounds(bounds: Index, rows: range) -> Index:
+    """The numbers of the bounds that come first at or after one of the rows. Some may repeat."""
+    if len(rows) <= len(bounds):
+        return bounds.searchsorted(np.arange(rows.start, rows.stop, rows.step))
+    # There may be billions of rows, so this counts how many of them each bound has reached.
+    reached = ((bounds - rows.start) // rows.step + 1).clip(0, len(rows))
+    return np.flatnonzero(np.diff(reached, prepend=0))
 
 
 def sample_size(drifts: bool) -> int:
+    """How many partitions a group needs for a fair sample of the source."""
     return _FAIR_WHEN_DRIFTING if drifts else FAIR_SAMPLE
 
 
@@ -414,7 +438,8 @@ def _shuffled_in_memory(run: Run, blocks: Iterator[Block], seed: int) -> Iterato
         yield from (rows.slice(start, start + step) for start in range(0, len(rows), step))
 
 
-def _later(start: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:
+def _lazily(start: Callable[[], Iterable[Piece]]) -> Iterator[Piece]:
+    """Calls `start` only when the first piece is asked for."""
     yield from start()
 
 

@@ -54,8 +54,7 @@ def _whole(*stretches: tuple[int, int]) -> list[Assignment]:
 
 
 def _point(due: Iterable[Assignment], spare: Iterable[Assignment]) -> Point:
-    stored = ([one._asdict() for one in assignments] for assignments in (due, spare))
-    return dict(zip(("due", "spare"), stored))
+    return {"due": [one._asdict() for one in due], "spare": [one._asdict() for one in spare]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +97,7 @@ class Distribute(Unary):
             )
             return due, spare
         rows = self.input.partitions().rows
+        # The rows that are left out move on in each pass, and may wrap round the end.
         extra = rows % world if self.remainder == "drop" else 0
         start = (run.epoch_of(self.counter) + sum(run.path)) * extra % max(rows, 1)
         stop, wrapped = min(start + extra, rows), max(start + extra - rows, 0)

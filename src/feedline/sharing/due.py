@@ -26,7 +26,7 @@ from feedline.sharing.dealing import Deal, deals_in
 from feedline.sharing.deck import RowDeal
 from feedline.sharing.packs import PackDeal
 from feedline.sharing.passes import Passes, input_name
-from feedline.sharing.remaining import RowSet
+from feedline.sharing.ranges import RowSet
 
 # Elements in all streams' windows of one shuffle. Each adds about two bits to the state.
 MOST_SHUFFLED = 1 << 19
@@ -58,6 +58,7 @@ def traced(node: Node, streams: int, name: str = "", is_repeated: bool = False) 
 
 
 def _held_by(shuffle: Shuffle, streams: int) -> int:
+    """The most elements that a shuffle holds in all streams together."""
     if shuffle.input.endless:
         return shuffle.window * streams
     if (rows := shuffle.input.cardinality()) < 0:
@@ -93,10 +94,11 @@ def _dealt(inputs: Inputs) -> Iterator[tuple[tuple[str, int], Index]]:
             yield source, elements
             continue
         point, elements = source.point, elements + source.skip
-        behind = getattr(point, "behind", None)
-        if not behind or (isinstance(point, TracedPoint) and elements.max() >= point.length):
+        if not isinstance(point, TracedPoint | WindowPoint) or not point.behind:
             raise UntracedError
-        yield from _dealt(behind(elements))
+        if isinstance(point, TracedPoint) and elements.max() >= point.length:
+            raise UntracedError
+        yield from _dealt(point.behind(elements))
 
 
 def due_in(saved: Any) -> Iterator[list[Any]]:
@@ -111,6 +113,8 @@ def due_in(saved: Any) -> Iterator[list[Any]]:
 
 @dataclass(frozen=True, eq=False)
 class TracedShuffle(Shuffle):
+    """A shuffle whose restart points can tell which elements of the window are still due."""
+
     def read(self, run: Run, point: Point) -> Iterator[Block]:
         marks: list[tuple[Cursor, int]] = []  # of the input, from the start of window `number` on
         number, start = point.get("window", 0), None
@@ -150,4 +154,5 @@ class _Windows:
 
     def held(self, given: int) -> tuple[Cursor, Inputs]:
         end = min(-(-given // self._size) * self._size, len(self._source))
-        return self._source(end), self.behind(np.arange(given, end)) if given else ()
+        due = self.behind(np.arange(given, end)) if given else ()
+        return self._source(end), due

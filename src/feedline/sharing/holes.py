@@ -20,7 +20,8 @@ def with_holes(blocks: Iterator[Block], expected: Index) -> Iterator[Block]:
     """An element for each of the `expected` origins, unless the blocks have no row at all."""
     last = None
     for block in blocks:
-        places = _places(origins := block.origins.stacked(), expected)
+        origins = block.origins.stacked()
+        places = _places(origins, expected)
         count = int(places[-1]) + 1
         if count > len(block):
             filled = np.full(count, _HOLE)
@@ -37,7 +38,8 @@ def with_holes(blocks: Iterator[Block], expected: Index) -> Iterator[Block]:
 
 def _places(origins: Index, expected: Index) -> Index:
     """Where a block's rows are among those expected, which also has the skipped ones."""
-    if np.array_equal(origins, expected[: (reach := len(origins))]):
+    reach = len(origins)
+    if np.array_equal(origins, expected[:reach]):
         return np.arange(reach)
     while True:
         reach *= 2
@@ -47,8 +49,9 @@ def _places(origins: Index, expected: Index) -> Index:
 
 
 def without_holes(block: Block) -> Block:
-    """The other rows. If the block begins at a traced point, so does the result."""
-    if len(places := np.flatnonzero(block.origins.stacked() != _HOLE)) == len(block):
+    """The rows that are not holes. If the block begins at a traced point, so does the result."""
+    places = np.flatnonzero(block.origins.stacked() != _HOLE)
+    if len(places) == len(block):
         return block
     rows, point = block.take(places), block.cursor.point
     if not isinstance(point, TracedPoint):

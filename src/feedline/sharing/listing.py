@@ -13,21 +13,23 @@ from functools import cached_property
 import numpy as np
 
 from feedline.data.block import Block
-from feedline.data.columns import Index, Numbers, expand_ranges, offsets_of
+from feedline.data.columns import Index, Numbers, offsets_of
 from feedline.engine.run import Run
+from feedline.formats.scanned import Scanned
 from feedline.plan.digest import digest
-from feedline.sharing.deck import Deck, is_plain
-from feedline.sharing.remaining import Remaining, RowSet
+from feedline.sharing.ranges import RowSet, cut_at
+from feedline.sources.cached import CachedRows
 from feedline.sources.custom_rows import FromSource
 from feedline.sources.files import ReadFiles
 from feedline.sources.mapped_files import MappedRows
 from feedline.sources.partitions import Mapper, PartitionedSource, Partitions
+from feedline.sources.tokens import ReadTokens
 from feedline.state.format import describe
 
 
 @dataclass(frozen=True, eq=False)
 class Listing(PartitionedSource):
-    """Stands in for a source. Read, it gives each row's place among those that were asked for.
+    """Stands in for a source. In place of the rows, it gives the positions that were asked for.
 
     Attributes:
         names: Of the files, within `root`. A source whose rows cannot be told apart by their
@@ -50,17 +52,7 @@ class Listing(PartitionedSource):
     window: int | None = None
 
     @classmethod
-    def of(cls, deck: Deck) -> Listing:
-        """Of the whole source, also where the deck has only what remains of it."""
-        source, whole = deck.source, deck.partitions
-        if isinstance(source, Remaining):
-            whole, source = source.whole, source.source
-        if "listing" not in vars(deck):
-            vars(deck)["listing"] = cls._of(source, whole)
-        return vars(deck)["listing"]  # type: ignore[no-any-return]
-
-    @classmethod
-    def _of(cls, source: PartitionedSource, whole: Partitions) -> Listing:
+    def of(cls, source: PartitionedSource, whole: Partitions) -> Listing:
         stored, plain, rows = source.file_sizes(), is_plain(source), None
         if isinstance(source, ReadFiles):
             files = source.files
@@ -70,16 +62,18 @@ class Listing(PartitionedSource):
             names = [f"partition {name}" for name in source.names]
             return cls("", whole, names, source.whole.sizes.tolist(), stored, plain)
         else:
-            name = digest(ascii(describe(getattr(source, "cache", source))).encode())
+            plan = source.cache if isinstance(source, CachedRows) else source
+            name = digest(ascii(describe(plan)).encode())
             return cls("", whole, [f"<{name}>"], [0], stored and [sum(stored)], plain)
         root = files[0].path.removesuffix(files[0].key)
         names, sizes = [file.key for file in files], [file.size for file in files]
-        return cls(root, whole, names, sizes, stored, plain, rows, getattr(source, "window", None))
+        window = source.window if isinstance(source, ReadTokens) else None
+        return cls(root, whole, names, sizes, stored, plain, rows, window)
 
     @cached_property
     def _content(self) -> bytes:
         counts = np.bincount(self.whole.files).tolist()
-        stored = self.stored != self.sizes and self.stored  # False where they are the sizes
+        stored = False if self.stored == self.sizes else self.stored  # This keeps states short.
         head = [counts, self.names, self.sizes, stored, self.is_plain, self.rows, self.window]
         sizes = self.whole.sizes  # Arrays have up to a million partitions, all of one size.
         starts = np.flatnonzero(np.diff(sizes, prepend=-1))
@@ -124,13 +118,8 @@ class Listing(PartitionedSource):
         """Some of the source's rows, by file. Windows become their tokens."""
         if self.rows is None:
             return rows
-        bounds, unit = offsets_of(self.rows), self.window or 1
-        low = bounds.searchsorted(rows.starts, "right") - 1
-        counts = bounds.searchsorted(rows.stops) - low
-        files = expand_ranges(low, offsets_of(counts))
-        starts = np.maximum(rows.starts.repeat(counts), bounds[files])
-        sizes = np.minimum(rows.stops.repeat(counts), bounds[files + 1]) - starts
-        return RowSet.of(Partitions(files, (starts - bounds[files]) * unit, sizes * unit))
+        ranges, unit = cut_at(offsets_of(self.rows), rows.starts, rows.stops), self.window or 1
+        return RowSet.of(Partitions(ranges.files, ranges.starts * unit, ranges.sizes * unit))
 
     def in_source(self, by_file: RowSet) -> RowSet:
         """The reverse of `in_files`. It has only those windows whose tokens are all in the set."""
@@ -138,8 +127,9 @@ class Listing(PartitionedSource):
             return by_file
         ranges, unit = by_file.ranges(), self.window or 1
         firsts = offsets_of(self.rows)[ranges.files]
+        starts = (ranges.starts + unit - 1) // unit
         stops = (ranges.starts + ranges.sizes) // unit
-        return RowSet.of(RowSet(firsts - (-ranges.starts // unit), firsts + stops))
+        return RowSet.of(RowSet(firsts + starts, firsts + stops))
 
     # As a source
 
@@ -152,7 +142,8 @@ class Listing(PartitionedSource):
     def read_positions(
         self, run: Run, partitions: Partitions, first: int, last: int
     ) -> Iterator[Block]:
-        yield Block(Numbers(places := np.arange(first, last)), Numbers(places))
+        positions = np.arange(first, last)
+        yield Block(Numbers(positions), Numbers(positions))
 
     def origins_at(self, run: Run, partitions: Partitions, first: int, last: int) -> Index:
         files, rows = partitions.places(first, last)
@@ -163,3 +154,10 @@ class Listing(PartitionedSource):
         numbers, places = np.unique(files, return_inverse=True)
         bases = [run.origins.base(self.root + self.names[n], self.names[n]) for n in numbers]
         return rows + np.array(bases)[places]  # type: ignore[no-any-return]
+
+
+def is_plain(source: PartitionedSource) -> bool:
+    """Whether rows are about as large as they are stored. Compressed ones may be of any size."""
+    if isinstance(source, ReadFiles):
+        return isinstance(source.format, Scanned) and bool(source.index.stretches.seekable.all())
+    return isinstance(source, Listing) and source.is_plain

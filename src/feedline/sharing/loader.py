@@ -14,6 +14,9 @@ from feedline.engine.iterator import DatasetIterator
 from feedline.engine.launchers import rank_and_world
 from feedline.engine.skipped import Skipped
 from feedline.errors import one_of, warn, whole
+from feedline.ops.batch import Batch
+from feedline.ops.bucket import BatchByTokens, BucketBySequenceLength
+from feedline.ops.map import UserFunction
 from feedline.ops.processes import lasting_workers, process_workers
 from feedline.plan.node import INFINITE, Node, plan_in
 from feedline.plan.rewrite import rewrite
@@ -221,7 +224,7 @@ def core_of(loader: Loader) -> LoaderCore:
 
 @dataclass(eq=False)
 class LoaderCore:
-    """What a `Loader` is the front of. Trainers use its members that have no underscore."""
+    """The workings of a `Loader`. Trainers use those of its members that have no underscore."""
 
     dataset_plan: Node
     to: str | None
@@ -265,8 +268,9 @@ class LoaderCore:
         return data_parallel_rank(self.device)
 
     def plan_for(self, epoch: int) -> GlobalPlan:
-        finishing = self.finishing and self.finishing[0] == epoch
-        plan = self.finishing[1] if self.finishing and finishing else self.global_plan
+        plan = self.global_plan
+        if self.finishing and self.finishing[0] == epoch:
+            plan = self.finishing[1]
         plan.streams.share_counting(*self.ranks)
         return plan
 
@@ -275,11 +279,12 @@ class LoaderCore:
         plan = self.plan_for(epoch).for_rank(*self.ranks, epoch)
         return rewrite(plan, self._in_processes)
 
-    def _in_processes(self, step: Any) -> Node:
+    def _in_processes(self, step: Node) -> Node:
         if self.workers:
-            return step.with_workers(self.workers)  # type: ignore[no-any-return]
-        asks = getattr(step, "backend", None) is process_workers
-        return replace(step, backend=self._processes) if asks else step  # type: ignore[no-any-return]
+            return step.with_workers(self.workers)
+        if isinstance(step, UserFunction) and step.backend is process_workers:
+            return replace(step, backend=self._processes)
+        return step
 
     def length(self, epoch: int) -> int:
         """The steps in an epoch, or INFINITE."""
@@ -339,8 +344,9 @@ class LoaderCore:
                 "state has no cursor for them; to resume at once, save "
                 "loader.all_ranks.state_dict(), or a list of all ranks' states"
             )
+        if self.finishing or plan is not self.global_plan:
+            self._lengths.clear()  # An epoch is getting another plan, and so another length.
         self.finishing = None if plan is self.global_plan else (saved.epoch, plan)
-        self._lengths.pop((saved.epoch, 0), None)
         place = Place(saved.epoch, saved.step, cursor)
         over = saved.ended and 0 <= self.length(saved.epoch) <= saved.step
         self.keeper.move_to(Place(saved.epoch + 1) if over else place)
@@ -361,7 +367,8 @@ class LoaderCore:
     def _plan_after(self, saved: states.Saved, changed: bool) -> GlobalPlan:
         """The plan under which the saved epoch goes on."""
         settings, keep = saved.settings, self.resolved_remainder == "keep"
-        if history := saved.given() if changed else saved.history:
+        history = saved.given() if changed else saved.history
+        if history:
             plan = GlobalPlan.of(self.dataset_plan, keep, self.streams)
             plan.streams.share_counting(*self.ranks)
             if changed and history.rows is not None:
@@ -401,7 +408,10 @@ class LoaderCore:
 
 def _default_remainder(plan: Node) -> str:
     batchings = [node for node in plan.walk() if node.makes_batches]
-    dropped = batchings and getattr(batchings[-1], "drop_remainder", False)
+    last = batchings[-1] if batchings else None
+    dropped = (
+        isinstance(last, Batch | BucketBySequenceLength | BatchByTokens) and last.drop_remainder
+    )
     return "drop" if dropped or plan.has("shuffles") or plan.has("randomizes_order") else "keep"
 
 
@@ -424,9 +434,12 @@ class AllRanks:
 
     def state_dict(self) -> dict[str, str]:
         state = self._loader.state_dict()
-        # A history may be long, so only rank 0 sends its copy.
-        if states.has_history(state) and 0 in gather(rank := core_of(self._loader).ranks[0]):
-            state = states.without_history(state) if rank else state
+        if states.has_history(state):
+            # A history may be long, so only rank 0 sends its copy, if it is in this process group.
+            rank = core_of(self._loader).ranks[0]
+            all_ranks = gather(rank)
+            if rank and 0 in all_ranks:
+                state = states.without_history(state)
         distinct = dict.fromkeys(map(json.dumps, gather(state)))
         return {_ALL_RANKS: f"[{','.join(distinct)}]"}
 

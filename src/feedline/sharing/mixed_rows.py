@@ -26,7 +26,7 @@ _ROWS = "<rows>"  # the field that holds the wrapped rows
 
 
 def mixes_unseen(node: Node) -> bool:
-    """Whether it takes elements from several datasets without looking into them."""
+    """Whether a node takes elements from several datasets without looking into them."""
     by_size = isinstance(node, Blend) and node.by is not None
     return isinstance(node, Nary) and node.keeps_elements and not by_size
 
@@ -56,7 +56,8 @@ def mix_first(mixture: Node, cuts: Sequence[Cut], field: str | int) -> tuple[Nod
     empty: list[Nest] = []
 
     def empty_columns(run: Run) -> list[Nest]:
-        empty[:] = empty or [no_rows(run, cut.early).data for cut in cuts]
+        if not empty:
+            empty[:] = [no_rows(run, cut.early).data for cut in cuts]
         return empty
 
     mixed = mixture.with_inputs(
@@ -92,7 +93,7 @@ class _Unwrap(RowWise):
     kind = "unwrap"
 
     steps: tuple[tuple[Node, ...], ...]
-    counter: EpochCounter = epoch_counter()  # It stands for theirs, which the plan does not show.
+    counter: EpochCounter = epoch_counter()  # for the random ones among those steps
 
     @property
     def needs_keys(self) -> bool:  # type: ignore[override]

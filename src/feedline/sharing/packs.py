@@ -111,8 +111,9 @@ class PackDeal(Deal):
         return replace(self, input=pack, counts=replace(self.counts, pack=pack))
 
     def miscounted(self) -> Exception:
-        errors = [deck.counts and deck.counts.stale() for deck in self.counts.decks]
-        return errors[0] or super().miscounted()  # Any of them may be stale.
+        # Any source's counts may be the stale ones, so all are deleted.
+        errors = [deck.counts.stale() if deck.counts else None for deck in self.counts.decks]
+        return errors[0] or super().miscounted()
 
     def pieces(self, run: Run, hand: Hand, position: int) -> Iterator[Piece]:
         own = run.stream // hand.step
@@ -133,12 +134,14 @@ class PackDeal(Deal):
         return rows
 
     def _spans(self, run: Run, hand: Hand) -> Iterator[_Span]:
+        """The packs that a group keeps of its own, and then those that it borrows."""
         made, group = self.counts.packs, run.stream // hand.step
         due = self.quotas(run, self.positions).reshape(len(made), -1).sum(1)
         # The spare packs of all groups, and the places that lack one, are matched in order.
         spare, lacking = offsets_of((made - due).clip(0)), offsets_of((due - made).clip(0))
         own = int(min(made[group], due[group]))
-        yield _Span(hand.start, start := hand.start + own, group, int(made[group]) - own)
+        start = hand.start + own
+        yield _Span(hand.start, start, group, int(made[group]) - own)
         lent = spare.clip(lacking[group], lacking[group + 1])
         for lender in np.flatnonzero(np.diff(lent)).tolist():
             count = int(lent[lender + 1] - lent[lender])
@@ -158,7 +161,7 @@ class PackDeal(Deal):
 
 
 def _on_lengths(plan: Node) -> Node:
-    """The plan with each source, and the steps that were counted with it, as its rows' numbers."""
+    """The plan on stored numbers, which stand for each source and the steps counted with it."""
 
     def rule(node: Node) -> Node:
         if isinstance(node, RowDeal):
@@ -170,7 +173,7 @@ def _on_lengths(plan: Node) -> Node:
 
 @dataclass(frozen=True, eq=False)
 class _Numbers(PartitionedSource):
-    """Stands in for a deck's source. A row is its stored number, and its origin its own."""
+    """Stands in for a deck's source. Each row is the number that the counts store for it."""
 
     kind = "numbers"
 
@@ -194,10 +197,8 @@ class _Numbers(PartitionedSource):
         return (files << ROW_BITS) + rows
 
     def _block(self, ranges: Partitions) -> Block:
-        numbers, origins = (
-            self.deck.counts_of(ranges),
-            self.origins_at(None, ranges, 0, ranges.rows),
-        )
+        numbers = self.deck.counts_of(ranges)
+        origins = self.origins_at(None, ranges, 0, ranges.rows)
         read = np.flatnonzero(numbers != UNREADABLE)
         return Block(Numbers(numbers[read]), Numbers(origins[read]))
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from feedline.engine.run import Run
+from feedline.ops.blend import Blend
 from feedline.ops.combine import Concatenate
+from feedline.ops.sample import SampleFromDatasets
 from feedline.plan.node import Nary, Node
 
 
@@ -15,13 +17,15 @@ class Passes(Concatenate):
     goes_on: bool = False  # whether the last input is a `repeat` of all later passes
 
     def input_runs(self, run: Run) -> list[Run]:
-        own = range(self.first, self.first + len(self.datasets) - self.goes_on)
-        return [*map(run.in_pass, own), *([run] if self.goes_on else [])]
+        runs = [run.in_pass(self.first + number) for number in range(len(self.datasets))]
+        if self.goes_on:
+            runs[-1] = run  # The `repeat` numbers its own passes.
+        return runs
 
 
 def input_name(node: Node, name: str, place: int) -> str:
     """A source is named by the names or numbers of the mixtures' inputs that lead to it."""
     if not isinstance(node, Nary) or isinstance(node, Passes):
         return name
-    names = getattr(node, "names", None)
+    names = node.names if isinstance(node, Blend | SampleFromDatasets) else None
     return f"{name}/{names[place] if names else place}".removeprefix("/")

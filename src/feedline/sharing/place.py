@@ -18,11 +18,11 @@ class Place(NamedTuple):
 
 
 class Keeper:
-    """It knows where the latest pass got to, and where the next one begins.
+    """Knows where the latest pass got to, and where the next one begins.
 
-    After a pass that ends, or is abandoned after more than a look, the next epoch begins. If
-    `goes_on`, an abandoned pass is continued instead. After a look, the same place comes again.
-    Only the number of steps that were taken decides this, so all ranks decide alike.
+    A look is a pass that is abandoned within a few steps, and the same place comes again after it.
+    After any other pass, the next epoch begins. With `goes_on`, an abandoned pass is continued
+    instead. Only the number of steps that were taken decides this, so all ranks decide alike.
     """
 
     def __init__(self, start: Place | None = None, goes_on: bool = False) -> None:
@@ -37,7 +37,7 @@ class Keeper:
         return self._latest() if self._latest else None
 
     def place(self, unused: int = 0) -> Place:
-        """After the last batch handed out, but for `unused` ones that a trainer fetched ahead."""
+        """The place after the last batch, not counting `unused` ones that were fetched ahead."""
         if current := self.under_way:
             return current.place(unused)
         return self._left_at or self.start
@@ -70,7 +70,8 @@ class Keeper:
 
     def leave(self, place: Place, used_up: bool, ended: bool) -> None:
         """Notes where the pass under way has stopped."""
-        self._latest, self._left_at = None, None if ended else place
+        self._latest = None
+        self._left_at = None if ended else place
         self.ended_at = place if ended else None
         if used_up:
             self.start = place if self.goes_on and not ended else Place(place.epoch + 1)

@@ -39,7 +39,9 @@ class _Steps(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RankRows(Unary):
-    """Only `RankBatches` opens it, with its own restart point and a `Progress` to fill in.
+    """The rows in a rank's slots, step after step.
+
+    Only `RankBatches` opens it, with its own restart point and a `Progress` to fill in.
 
     A block's cursor has its first "step", the "trails" of its streams, and "is_last" if that step
     is the short one at the end.
@@ -76,13 +78,12 @@ class RankRows(Unary):
         return self.streams > 1 and _is_arithmetic(self.input)
 
     def steps_for(self, rows: int) -> int:
-        size = self.batch_size_in_all
-        if rows < 0:
+        if rows < 0:  # The count is unknown or infinite.
             return rows
-        return (max(rows - self.taken, 0) + (size - 1) * self.keep_remainder) // size
+        return batches_in(rows - self.taken, self.batch_size_in_all, self.keep_remainder)
 
     def output_count(self, counts: Sequence[int]) -> int:
-        """That of all ranks together."""
+        """The count of all ranks together."""
         return counts[0]
 
     def _open_stream(self, run: Run, stream: int, step: int, known: Mapping[str, Any]) -> Feed:
@@ -145,7 +146,7 @@ class RankRows(Unary):
         return rows.at(step=steps.step, trails=steps.trails)
 
     def _own_remainder(self, parts: list[list[Block]]) -> Block:
-        """Of the short last batch. Many streams are about equally short; one is cut evenly."""
+        """This rank's rows of the short last batch. A single stream's rows are cut evenly."""
         own = []
         for stream, part in zip(self.own_streams, parts):
             start, stop = (
@@ -154,8 +155,14 @@ class RankRows(Unary):
             rows = join(part) if part else _NOTHING
             if self.streams == 1:
                 start, stop = even_cut(len(rows), self.rank, self.world_size)
-            own += [rows.slice(start, stop)] if start < min(stop, len(rows)) else []
+            if start < min(stop, len(rows)):
+                own.append(rows.slice(start, stop))
         return join(own or [_NOTHING])
+
+
+def batches_in(rows: int, size: int, keep_remainder: bool) -> int:
+    full, rest = divmod(max(rows, 0), size)
+    return full + 1 if rest and keep_remainder else full
 
 
 def _rows(feed: Feed, count: int) -> list[Block]:
@@ -168,8 +175,10 @@ def _rows(feed: Feed, count: int) -> list[Block]:
 
 
 def _is_arithmetic(node: Node) -> bool:
-    if isinstance(node, Deal) or not node.inputs:
-        return node.can_seek and not getattr(node, "drifts", False)
+    if isinstance(node, Deal):
+        return node.can_seek and not node.drifts
+    if not node.inputs:
+        return node.can_seek
     keeps_count = node.can_seek and (node.one_to_one or node.keeps_elements) and not node.shuffles
     return keeps_count and all(map(_is_arithmetic, node.inputs))
 
@@ -221,9 +230,12 @@ class RankBatches(Unary):
         points: list[Point] = []  # of those blocks
 
         def batches(stop: int, like: Block | None) -> Block:
+            """Makes the batches of the steps before `stop` from the rows that are held."""
             nonlocal held, step
             bounds = np.arange(step, stop + 1) * size
-            offsets = sum((np.clip(bounds - at, 0, len(b)) for at, b in held), 0 * bounds)
+            offsets = sum(
+                (np.clip(bounds - at, 0, len(b)) for at, b in held), np.zeros_like(bounds)
+            )
             rows = join(
                 [b.slice(0, bounds[-1] - at) for at, b in held if at < bounds[-1]]
                 or [no_rows(run, self.batch.input, like)]
@@ -245,7 +257,8 @@ class RankBatches(Unary):
                 (at,) = node.input_cursors(at)
             if not points or at.point["step"] != points[-1]["step"]:
                 points.append(at.point)
-            held.append((position := at.point["step"] * size + at.skip, block))
+            position = at.point["step"] * size + at.skip
+            held.append((position, block))
             if (complete := (position + len(block)) // size) > step:
                 yield batches(complete, block)
         if progress.steps > step:
@@ -254,10 +267,11 @@ class RankBatches(Unary):
     def _point_at(self, points: list[Point], first: int, steps: int) -> Point:
         step = first + steps
         latest = next((point for point in reversed(points) if point["step"] <= step), None)
-        trails = latest["trails"] if latest else {}
-        rows = (step - latest["step"]) * self.rows.share if latest else 0
+        if latest is None:
+            return {"step": step, "streams": {}}
+        trails, rows = latest["trails"], (step - latest["step"]) * self.rows.share
         streams = {str(n): {"step": step, "cursor": after(rows)} for n, after in trails.items()}
-        spent = {"spent": True} if rows and latest and latest.get("is_last") else {}
+        spent = {"spent": True} if rows and latest.get("is_last") else {}
         return {"step": step, "streams": streams, **spent}
 
     def take_streams(self, cursor: Cursor) -> dict[int, tuple[int, Cursor]]:

@@ -22,11 +22,17 @@ from feedline.sharing.batches import SlicedBatches
 from feedline.sharing.changes import History, obstacle_to_change, summed
 from feedline.sharing.dealing import deals_in
 from feedline.sharing.due import UntracedError, due_in, note_held
-from feedline.sharing.ledger import account_of, deals_by_name, due_in_packs, spot_in, visits
+from feedline.sharing.ledger import (
+    account_of,
+    deals_and_blends,
+    deals_by_name,
+    due_in_packs,
+    pass_position,
+)
 from feedline.sharing.passes import Passes
 from feedline.sharing.place import Place
 from feedline.sharing.planning import GlobalPlan
-from feedline.sharing.remaining import RowSet
+from feedline.sharing.ranges import RowSet
 from feedline.sharing.slots import RankBatches
 from feedline.state.format import Pipeline, check_pipeline, check_seal, describe, difference, seal
 
@@ -81,19 +87,20 @@ def save(
     dataset: Node, whole: GlobalPlan, ranks: tuple[int, int], place: Place, ended: bool
 ) -> dict[str, Any]:
     """`ended` says that a pass has ended at this place."""
-    pipeline, at = [*description(dataset), {"kind": "loader", **whole.settings}], place[:2]
+    pipeline = [*description(dataset), {"kind": "loader", **whole.settings}]
+    at = place.epoch, place.step
     state = seal(FORMAT, VERSION, pipeline=pipeline, epoch=place.epoch, step=place.step)
     cursor = exact(place.cursor, note_held)
     streams = dict.fromkeys(map(str, whole.own_streams(*ranks)), "")
     content = {"at": at, "ended": ended, "history": whole.history and whole.history.to_json()}
     # The start of an epoch needs no plan, and so no counting.
     if place.step and (found := _batching(whole.for_rank(*ranks, place.epoch), cursor)):
-        content |= _given(whole, found, place.step, with_listings=not ranks[0])
+        content |= _what_was_given(whole, found, place.step, with_listings=not ranks[0])
         if isinstance(batches := found.node, RankBatches):
             for stream, (step, inner) in batches.take_streams(found.cursor).items():
                 own = {"at": at, "step": step, "cursor": to_json(inner)}
                 if "accounts" in content and found.is_exact:
-                    own |= _spots(found.rows, inner, stream, whole.streams.number)
+                    own |= _stream_progress(found.rows, inner, stream, whole.streams.number)
                 streams[str(stream)] = _sealed(**own)
     return state | {"place": _sealed(cursor=to_json(cursor), **content), "streams": streams}
 
@@ -103,7 +110,7 @@ def has_history(state: State) -> bool:
 
 
 def without_history(state: dict[str, Any]) -> dict[str, Any]:
-    """For a list that also has another rank's state, since all ranks' histories are the same."""
+    """A shorter state, for a list in which another rank's state has the same history."""
     content = _unsealed(state["place"], state)
     own = {k: v for k, v in content.items() if k not in ("format", "version", "checksum")}
     return state | {"place": _sealed(**own | {"history": None, "lacks_history": True})}
@@ -136,8 +143,8 @@ def _batching(node: Node, cursor: Cursor) -> _Batching | None:
     return _Batching(node, cursor, path, is_exact)
 
 
-def _given(whole: GlobalPlan, found: _Batching, step: int, with_listings: bool) -> Json:
-    """What the state says of the sources, beside each stream's own places."""
+def _what_was_given(whole: GlobalPlan, found: _Batching, step: int, with_listings: bool) -> Json:
+    """What the state says of the rows that have been given, apart from each stream's progress."""
     rows, batches = found.rows, found.node
     content: dict[str, Json] = {"path": found.path}
     if isinstance(batches, RankBatches):
@@ -149,7 +156,9 @@ def _given(whole: GlobalPlan, found: _Batching, step: int, with_listings: bool) 
         if reason:
             return content | {"refusal": reason}
         if found.is_exact:
-            content["only_stream"] = _spots(rows, batches.input_cursors(found.cursor)[0], 0, 1)
+            content["only_stream"] = _stream_progress(
+                rows, batches.input_cursors(found.cursor)[0], 0, 1
+            )
     else:
         if found.path and not found.is_exact:
             return content | {"refusal": _UNKNOWN_PLACE}
@@ -158,10 +167,10 @@ def _given(whole: GlobalPlan, found: _Batching, step: int, with_listings: bool) 
         if reason := whole.streams.obstacle or reason:
             return content | {"rows": taken, "steps": steps, "obstacle": reason}
         if batches.rows.seeks_by_arithmetic:
-            content["by_count"] = _spots_after(rows, taken)
+            content["by_count"] = _reached_after(rows, taken)
         elif found.is_exact and found.cursor.point.get("spent"):
-            content["spent"] = _spots(rows, None, 0, 1)
-    named = deals_by_name(visits(rows))
+            content["spent"] = _stream_progress(rows, None, 0, 1)
+    named = deals_by_name(deals_and_blends(rows))
     content["accounts"] = {name: account_of(deals, with_listings) for name, deals in named.items()}
     return content
 
@@ -170,26 +179,26 @@ def _positions(rows: Node) -> list[int]:
     return [deal.positions for deal in deals_in(rows)]
 
 
-def _spots_after(rows: Node, taken: int) -> Json:
+def _reached_after(rows: Node, taken: int) -> Json:
     """By source, its pass and the rows that all streams together have taken of that."""
     with Run.start(rows) as run:
-        named = deals_by_name(visits(rows, START.advanced(taken), run))
+        named = deals_by_name(deals_and_blends(rows, START.advanced(taken), run))
     return {
-        name: next(([d.number, d.cursor.skip] for d in deals if d.cursor), spot_in(deals))
+        name: next(([d.number, d.cursor.skip] for d in deals if d.cursor), pass_position(deals))
         for name, deals in named.items()
     }
 
 
-def _spots(rows: Node, cursor: Cursor | None, stream: int, streams: int) -> Json:
+def _stream_progress(rows: Node, cursor: Cursor | None, stream: int, streams: int) -> Json:
     """Where one stream stands in each source; nothing if its cursor does not tell."""
     try:
-        found = list(visits(rows, cursor))
+        found = list(deals_and_blends(rows, cursor))
         due = due_in_packs(found, stream, streams)
     except UntracedError:
         return {}
     blends = ((v.name, v.node, v.cursor) for v in found if isinstance(v.node, Blend))
     return {
-        "sources": {name: spot_in(deals) for name, deals in deals_by_name(found).items()},
+        "sources": {name: pass_position(deals) for name, deals in deals_by_name(found).items()},
         "mixed": {name: blend.totals_at(own) for name, blend, own in blends if own},
         **({"due": due} if due else {}),
     }
@@ -222,7 +231,7 @@ class Saved:
         self.history = History(**earlier) if earlier else None
 
     def differences(self, dataset: Node, settings: State) -> list[str]:
-        """Between this state and a loader with these settings."""
+        """The differences between this state and a loader with these settings, in words."""
         saved = [*_without_limit(self._steps), self.settings]
         ours = [*_without_limit(description(dataset, self.version)), {"kind": "loader", **settings}]
         before, after = ([step["kind"] for step in steps] for steps in (saved, ours))
@@ -331,7 +340,7 @@ class Saved:
         return (place["accounts"][name]["files"] for place in self._places)
 
     def _all_streams(self) -> list[Json]:
-        """Each stream's places in the sources, and what it holds."""
+        """Each stream's progress in the sources, and the rows that are due in it."""
         place, count = self._places[0], self.settings["streams"]
         if "by_count" in place:
             return [{"sources": place["by_count"]}] * count

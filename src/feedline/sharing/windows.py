@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.data.block import Block, join
-from feedline.data.columns import Array, Index, Numbers, expand_ranges, offsets_of
+from feedline.data.columns import Array, Index, Numbers, offsets_of
 from feedline.data.cursor import Json, Point
 from feedline.data.feed import Backlog, Feed
 from feedline.engine.run import Run
@@ -24,6 +24,7 @@ from feedline.ops.window import SeriesFinder, Window
 from feedline.plan.node import UNKNOWN, EpochCounter, Node, epoch_counter, tuning
 from feedline.plan.rewrite import chain, peel, rewrite
 from feedline.sharing.counts import SEQUENCE, Draws, Given, Sharers, StoredCounts
+from feedline.sharing.ranges import cut_at, file_bounds
 from feedline.sources.cached import value_bytes
 from feedline.sources.files import ReadFiles
 from feedline.sources.partitions import END, Mapper, PartitionedSource, Partitions, RowRange
@@ -84,7 +85,8 @@ class _SeriesKeys:
     """Measures each row by the hash of its series."""
 
     window: Window
-    refuses_early: bool  # Rows in the order of time would give a run each, so they are not kept.
+    # Whether to refuse ungrouped series while counting, which would store a run for each row.
+    refuses_early: bool
 
     def provenance(self) -> Any:
         return "series", self.window.by
@@ -108,7 +110,7 @@ class _Runs(StoredCounts):
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
-    """Where windows lie. Rows are "kept" ones, numbered as the steps give them, or the source's."""
+    """Where windows lie. A row has one number in the source, and another among the kept rows."""
 
     window: Window
     files: Index  # each file's first row in the source, and then the end
@@ -130,14 +132,9 @@ class _Layout:
         return self.run_rows[runs] + kept - self.run_bounds[runs]
 
     def source_ranges(self, starts: Index, stops: Index) -> Partitions:
-        """Those that hold some ranges of kept rows, which may go on into later files."""
-        starts, stops = self.in_source(starts), self.in_source(stops - 1) + 1
-        low = self.files.searchsorted(starts, "right") - 1
-        counts = self.files.searchsorted(stops) - low
-        files = expand_ranges(low, offsets_of(counts))
-        starts = np.maximum(starts.repeat(counts), self.files[files])
-        sizes = np.minimum(stops.repeat(counts), self.files[files + 1]) - starts
-        return Partitions(files, starts - self.files[files], sizes).reordered(np.flatnonzero(sizes))
+        """The ranges of the source's files that hold some ranges of kept rows."""
+        ranges = cut_at(self.files, self.in_source(starts), self.in_source(stops - 1) + 1)
+        return ranges.reordered(np.flatnonzero(ranges.sizes))
 
     def windows_before(self, rows: Index) -> Index:
         """How many windows begin before each of some rows of the source."""
@@ -165,7 +162,7 @@ class _Survey:
     def _find(self) -> _Layout:
         window, (source, _, first, last) = self._window, self._rows
         whole = source.partitions()
-        files = offsets_of(np.bincount(whole.files, whole.sizes).astype(np.int64))
+        files = file_bounds(whole)
         counts = self._counts()
         runs = counts.numbers.astype(np.int64) if counts else np.array([0, whole.rows, 0])
         run_rows, lengths, keys = runs.reshape(-1, 3).T
@@ -195,7 +192,7 @@ class _Survey:
         return _Runs(chain(source, steps), self._sharers, Draws(), measure)
 
 
-class _Held(NamedTuple):
+class _Ungathered(NamedTuple):
     """Windows that have not been gathered: window i lies in rows[starts[i]:stops[i]]."""
 
     rows: Block
@@ -203,7 +200,7 @@ class _Held(NamedTuple):
     stops: Index
 
     @classmethod
-    def joined(cls, parts: Sequence[_Held]) -> _Held:
+    def joined(cls, parts: Sequence[_Ungathered]) -> _Ungathered:
         befores = offsets_of([len(part.rows) for part in parts])
         return cls(
             join([part.rows for part in parts]),
@@ -232,10 +229,6 @@ class WindowSource(PartitionedSource):
         return self.window.has("calls_user_code")
 
     @property
-    def files(self) -> Any:
-        return getattr(self.rows.source, "files", ())
-
-    @property
     def length(self) -> int:
         return self.survey.layout().offsets.item(-1)
 
@@ -262,10 +255,10 @@ class WindowSource(PartitionedSource):
         """The power of two at or below the mean of the first window's rows."""
         with Run.start(self, quiet=True) as run:
             rows = _Reader(run, self, _one_range(0, 1)).take(1).rows
-        return 1 << (value_bytes(rows) // len(rows)).bit_length() - 1
+        return 1 << ((value_bytes(rows) // len(rows)).bit_length() - 1)
 
     def file_sizes(self) -> Sequence[int]:
-        """Of the decoded rows, since a shuffle holds those and not their windows."""
+        """The size of the decoded rows, since a shuffle holds those and not their windows."""
         series = self.survey.layout().series
         return [int(series[-1] - series[0]) * self._row_bytes if self.length else 0]
 
@@ -327,12 +320,12 @@ class WindowSource(PartitionedSource):
                     parts.append(reader.take(size))
                     if more:
                         readers[start + size] = reader
-            held = _Held.joined(parts)
+            held = _Ungathered.joined(parts)
         numbers = Numbers(np.arange(ranges.rows))
         order = shuffled(run, Feed(iter([Block(numbers, numbers)])), ranges.rows, lambda _: seed)
         yield from self._gathered(run, held, (block.data.stacked() for block in order))
 
-    def _gathered(self, run: Run, held: _Held, order: Iterable[Index]) -> Iterator[Block]:
+    def _gathered(self, run: Run, held: _Ungathered, order: Iterable[Index]) -> Iterator[Block]:
         step, rows = self.window.per_block(run, held.rows), held.rows
 
         def gather(numbers: Index) -> Block:
@@ -375,7 +368,7 @@ class _Reader:
         self._backlog = Backlog()
         self._read = self._taken = 0  # rows and windows
 
-    def take(self, count: int) -> _Held:
+    def take(self, count: int) -> _Ungathered:
         """The next windows."""
         first, self._taken = self._taken, self._taken + count
         owners = self._ranges.bounds.searchsorted(np.arange(first, self._taken), "right") - 1
@@ -388,12 +381,12 @@ class _Reader:
         if self._read < stops.item(-1) or (ends and self._feed.read(1)):
             raise self._source.miscounted()
         self._backlog.drop(len(self._backlog) - (self._read - starts.item(0)))
-        held = _Held(self._backlog.rows(), starts - starts[0], stops - starts[0])
+        held = _Ungathered(self._backlog.rows(), starts - starts[0], stops - starts[0])
         self._backlog.drop(held.starts.item(-1))
         self._check_series(held)
         return held
 
-    def _check_series(self, held: _Held) -> None:
+    def _check_series(self, held: _Ungathered) -> None:
         if (window := self._source.window).by is not None:
             keys = np.concatenate([own for _, own in window.keyed(self._run, iter([held.rows]))])
             series = offsets_of(keys[1:] != keys[:-1])

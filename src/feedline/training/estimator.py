@@ -22,7 +22,7 @@ from feedline.training.events import EventLog
 from feedline.training.inputs import (
     DatasetInput,
     Input,
-    Position,
+    InputPosition,
     checked_pairs,
     input_from,
     list_rows,
@@ -86,14 +86,14 @@ class Estimator:
         if model_dir is not None:
             store, folder = store_for(model_dir, storage_options)
             self._checkpoints = Checkpoints(store, (folder or ".").removesuffix("/") + "/", keep)
-        self._registry, self._position = Registry(), Position()
+        self._registry, self._position = Registry(), InputPosition()
         # This is later than `step` if the newest checkpoint is damaged.
         self._newest_step = self._checkpoints.newest_step() if self._checkpoints else 0
         self._saved = self._checkpoints.latest() if self._checkpoints else None
         if saved := self._saved:
             self._registry.restore(saved.files, saved.world_size, "lost_variables" in self._allowed)
             same_input = "new_input" not in self._allowed
-            self._position = Position(saved.step, saved.epoch, saved.inputs, same_input)
+            self._position = InputPosition(saved.step, saved.epoch, saved.inputs, same_input)
         self._step = self._position.step
 
     @property
@@ -304,8 +304,8 @@ class Estimator:
         start = self._position
         with source.epoch(start.epoch) as elements:
 
-            def here() -> Position:
-                return Position(self._step, start.epoch, self._ranks.gather(source.state()))
+            def here() -> InputPosition:
+                return InputPosition(self._step, start.epoch, self._ranks.gather(source.state()))
 
             if start.resume(source, elements, self._ranks, self._step):
                 batches = progress.timed(checked_pairs(source.plan, elements))

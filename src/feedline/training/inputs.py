@@ -206,7 +206,7 @@ def is_shared(plan: Node, ranks: Ranks, remainder: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Position:
+class InputPosition:
     """Where the input stood after `step` steps."""
 
     step: int = 0
@@ -215,8 +215,8 @@ class Position:
     # True for a checkpoint's position. Within one run, a user who passes another input means it.
     needs_same_input: bool = False
 
-    def next_epoch(self, step: int) -> "Position":
-        return Position(step, self.epoch + 1)
+    def next_epoch(self, step: int) -> "InputPosition":
+        return InputPosition(step, self.epoch + 1)
 
     def resume(
         self, source: DatasetInput, batches: Iterator[Nest], ranks: Ranks, step: int
