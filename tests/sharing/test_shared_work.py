@@ -218,7 +218,7 @@ def test_streams_that_cannot_be_had_are_not_ignored_in_silence():
 
 
 def test_a_warning_says_when_ranks_repeat_much_work(shards, monkeypatch):
-    monkeypatch.setattr("feedline.sharing.planning._MUCH_DATA", 1000)
+    monkeypatch.setattr("feedline.sharing.global_plan._MUCH_DATA", 1000)
     rows = fl.read_tfrecord(shards).shuffle()
     for batches, streams, message in [
         (rows.batch(64), 2, "16 ranks share 2 streams"),

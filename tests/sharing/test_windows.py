@@ -244,5 +244,5 @@ def test_a_loader_shuffles_windows_over_the_rows_of_a_token_file(tmp_path):
     rows = fl.read_tokens(tmp_path / "ids.bin", dtype="uint16", length=4)
     windows = rows.window(3, shift=1, drop_remainder=True)
     loader = fl.Loader(windows.shuffle(seed=1).batch(7))
-    found = sorted(window.ravel().tolist() for batch in loader for window in batch)
-    assert found == [list(range(first, first + 12)) for first in range(0, 392, 4)]
+    found = sorted(window.tolist() for batch in loader for window in batch["input_ids"])
+    assert found == [np.arange(n, n + 12).reshape(3, 4).tolist() for n in range(0, 392, 4)]

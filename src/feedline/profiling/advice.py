@@ -12,7 +12,7 @@ from feedline.ops.map import Filter, Map
 from feedline.ops.shuffle import Shuffle
 from feedline.plan.node import Node
 from feedline.profiling.timer import Stage
-from feedline.sharing.planning import GlobalPlan
+from feedline.sharing.global_plan import GlobalPlan
 from feedline.sources.files import ReadFiles
 from feedline.sources.generator import FromGenerator
 

@@ -23,8 +23,8 @@ from feedline.ops.map import Filter
 from feedline.plan.node import UNKNOWN, Node, RowWise, Unary
 from feedline.plan.rewrite import Test, chain, peel
 from feedline.sharing.counted_filter import CheckKept, CountedFilter, stored_rows
-from feedline.sharing.counts import SEQUENCE, Given, StoredCounts
-from feedline.sharing.dealing import even_cut
+from feedline.sharing.counts import SEQUENCE, FromBlocks, StoredCounts
+from feedline.sharing.deal import even_cut
 from feedline.sharing.mixed_rows import Cut, mix_first, mixes_unseen
 from feedline.sharing.slots import no_rows
 
@@ -49,7 +49,8 @@ class SlicedBatches(Unary):
         for block in run.open(self.input, point.get("input", START)):
             if not block.origins.rank:
                 raise TypeError("a Loader takes batches, and these are single rows; add batch(n)")
-            if (short := as_lists(block.origins).lengths < self.least).any():
+            short = as_lists(block.origins).lengths < self.least
+            if short.any():
                 yield self.cut(block.take(np.flatnonzero(~short))).at(input=block.cursor)
             else:
                 yield self.cut(block).passed_on()
@@ -58,7 +59,8 @@ class SlicedBatches(Unary):
         if self.world_size == 1:
             return block
         lengths = as_lists(block.origins).lengths
-        if not self.allows_empty and (few := lengths[lengths < self.world_size]).size:
+        few = lengths[lengths < self.world_size]
+        if few.size and not self.allows_empty:
             raise ValueError(
                 f"a global batch has {few[0]} rows for {self.world_size} ranks, so some would "
                 "train on nothing; make every batch large enough for all ranks, or pass "
@@ -97,7 +99,7 @@ Lengths: TypeAlias = StoredCounts | FieldLengths
 
 
 def field_lengths(batching: ByLength) -> FieldLengths | None:
-    """Whether the first row has its length before it is decoded. Later rows are checked."""
+    """None unless the first row has its length before it is decoded. Reading checks the others."""
     if not isinstance(field := batching.length, str | int):
         return None
     final = _first_numbers(batching.input, field, 1)
@@ -111,7 +113,7 @@ def field_lengths(batching: ByLength) -> FieldLengths | None:
 
 
 def is_per_row(step: Node) -> bool:
-    """Whether a rank can run it on its own rows, whose batch is shorter if one of them fails."""
+    """Whether a rank can run a step on its own rows. A row that fails shortens its batch."""
     return step.one_to_one or (step.drops_failures and step.inputs[0].one_to_one)
 
 
@@ -145,7 +147,8 @@ def _begins_with(plan: Node, field: str | int, number: float, later: list[Node])
 def _first_numbers(plan: Node, field: str | int, count: int) -> list[float]:
     if not plan.has("single_use"):
         with suppress(Exception):  # There is no such field, or the pass raises it at its row.
-            column = (first := sample(plan, count)) and first.data[field]
+            first = sample(plan, count)
+            column = first.data[field] if first else None
             if isinstance(column, Numbers) and not column.rank:
                 return list(map(float, column.values))
     return []
@@ -281,23 +284,27 @@ class _OwnBatches(Unary):
                 )
 
         def position() -> int:
-            """That of the feed's next row, among all that the steps have been given."""
+            """The number of the feed's next row, among all that the steps have been given."""
             at = feed.cursor
             for step in dropping:
                 (at,) = step.input_cursors(at)
             return int(at.point["row"]) + at.skip
 
-        feed, first = Feed(run.open(chain(Given(own_rows), steps))), 0
+        feed, first = Feed(run.open(chain(FromBlocks(own_rows), steps))), 0
         while feed.ready() or feed.error or waiting:
             if feed.error:
                 raise feed.error
-            offsets = as_lists((batches := waiting.popleft()).origins).offsets
+            batches = waiting.popleft()
+            offsets = as_lists(batches.origins).offsets
             count = max(1, int(offsets.searchsorted(feed.at_hand, "right")) - 1)
             if count < len(batches):
                 waiting.appendleft(batches.slice(count))
             pieces: list[Block] = []
             kept, place = np.zeros(offsets[count], bool), 0
-            while place < len(kept) and feed.ready() and (place := position() - first) < len(kept):
+            while place < len(kept) and feed.ready():
+                place = position() - first  # It leaps over the rows that failed.
+                if place >= len(kept):
+                    break
                 pieces += feed.pieces(min(feed.at_hand, len(kept) - place))
                 kept[place : place + len(pieces[-1])] = True
                 place += len(pieces[-1])

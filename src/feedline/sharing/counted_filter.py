@@ -14,7 +14,7 @@ from feedline.engine.run import Run
 from feedline.ops.map import Filter, RowFilter
 from feedline.plan.node import EpochCounter, Node, RowWise
 from feedline.plan.rewrite import chain
-from feedline.sharing.counts import SEQUENCE, Given, StoredCounts
+from feedline.sharing.counts import SEQUENCE, FromBlocks, StoredCounts
 
 
 def stored_rows(
@@ -49,7 +49,7 @@ class CountedFilter(RowFilter):
                 rank, world_size = self.share
                 own = ~keep & (rows % world_size == rank)
             if own.any():
-                dropped = Given(partial(iter, [block.take(np.flatnonzero(own))]))
+                dropped = FromBlocks(partial(iter, [block.take(np.flatnonzero(own))]))
                 if next(run.open(chain(dropped, self.steps)), None):
                     raise self.counts.stale()
             yield block, keep

@@ -1,7 +1,8 @@
 """What each row of a source gives after the steps that change the count.
 
 Streams can be dealt equal output only if that is known. One pass finds it out. Ranks divide that
-pass through files, and never wait for one another, since a single rank may ask for a length.
+pass by saving its parts as files. They never wait for one another, since one rank alone may have
+asked for a length.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise, repeat
 from typing import NamedTuple
@@ -47,7 +48,7 @@ Measure = Callable[[Run, Iterator[Block]], Iterator[tuple[Block, Index]]]  # the
 
 
 @dataclass(frozen=True, eq=False)
-class Given(Node):
+class FromBlocks(Node):
     """A source of rows that have been read already. The restart point is a "row"."""
 
     kind = "given"
@@ -77,7 +78,8 @@ class Counts:
         """The sums between some rows, with few of the numbers in memory at a time."""
         before, total, rows = np.zeros(len(bounds), np.int64), 0, int(bounds[-1])
         for first in range(0, rows, MIB):
-            sums = total + offsets_of(self.between(first, last := min(first + MIB, rows)))
+            last = min(first + MIB, rows)
+            sums = total + offsets_of(self.between(first, last))
             inside = slice(*bounds.searchsorted([first, last + 1]))
             before[inside], total = sums[bounds[inside] - first], sums[-1]
         return np.diff(before)
@@ -100,7 +102,7 @@ class SplitCounts(Counts):
 
 
 class Draws(NamedTuple):
-    """What a run's random steps go by."""
+    """The settings of a run from which its random steps take their seeds."""
 
     epoch: int = 0
     path: tuple[int, ...] = ()
@@ -123,12 +125,13 @@ class Sharers:
 
 @dataclass(frozen=True, eq=False)
 class StoredCounts(Counts):
-    """The number of elements that each row gives or, as weights, the length of the only one."""
+    """The number of elements that each row gives. With a `measure`, it is the row's length."""
 
     plan: Node  # a source, and steps that treat each row by itself
     sharers: Sharers
     draws: Draws
     measure: Measure | None = None
+    _found: list[_Tally] = field(default_factory=list, init=False, repr=False)  # none, or one
 
     @property
     def are_weights(self) -> bool:  # type: ignore[override]
@@ -167,18 +170,15 @@ class StoredCounts(Counts):
     @property
     def _tally(self) -> _Tally:
         # In Python 3.11, `cached_property` would make every other loader wait for this pass.
-        if "_made" not in vars(self):
-            vars(self)["_made"] = self._load_or_count()
-        return vars(self)["_made"]  # type: ignore[no-any-return]
+        if not self._found:
+            self._found[:] = [self._load_or_count()]
+        return self._found[0]
 
     def _load_or_count(self) -> _Tally:
         if not self.sharers.stale and (found := self._load("")):
             return found
-        partitions, rank, world = (
-            self.source.partitions(),
-            self.sharers.rank,
-            self.sharers.world_size,
-        )
+        partitions = self.source.partitions()
+        rank, world = self.sharers.rank, self.sharers.world_size
         count = max(1, min(4 * world, _MOST_PARTS, len(partitions))) if world > 1 else 1
         bounds = partitions.bounds[np.arange(count + 1) * len(partitions) // count].tolist()
         names, parts = [f".{n}-of-{count}" for n in range(count)], {}
@@ -188,18 +188,21 @@ class StoredCounts(Counts):
         with progress("Counting", partitions.rows) as bar:
             for number in order:
                 first, last = bounds[number : number + 2]
-                if part := count > 1 and self._load(names[number]):
+                if count == 1:
+                    part = self._count(partitions, first, last, bar)
+                elif saved := self._load(names[number]):
+                    part = saved
                     bar.advance(last - first)
-                elif count > 1 and (found := self._load("")):
+                elif found := self._load(""):  # Another rank has finished the whole.
                     return found
                 else:
                     part = self._count(partitions, first, last, bar)
-                    if count > 1:
-                        self._save(names[number], part)
+                    self._save(names[number], part)
                 parts[number] = part
         numbers = np.concatenate([parts[number].numbers for number in range(count)])
         tally = _Tally(numbers, any(part.random for part in parts.values()))
-        if numbers.any():  # No row would be read to show that counts of nothing are stale.
+        # Counts that are all zero are not saved, since no row would be read to prove them stale.
+        if numbers.any():
             self._save("", tally)
         for name in names if count > 1 else ():
             self._remove(name)
@@ -238,7 +241,7 @@ class StoredCounts(Counts):
         by_origin = len(distinct) == len(rows) and not nested
         numbers = np.full(len(rows), DROPPED if self.are_weights else 0, np.int64)
         for start, stop in [(0, len(rows))] if by_origin else pairwise(range(len(rows) + 1)):
-            given = Given(partial(iter, [rows.slice(start, stop)]))
+            given = FromBlocks(partial(iter, [rows.slice(start, stop)]))
             blocks = run.open(chain(given, steps))
             for block, lengths in (
                 self.measure(run, blocks) if self.measure else zip(blocks, repeat(None))
@@ -263,7 +266,7 @@ class StoredCounts(Counts):
 
     @property
     def location(self) -> str | None:
-        """Of the counts' file, less its suffix. None for rows in the memory of a single process."""
+        """Where the counts are stored, without a suffix. None for rows in one process's memory."""
         source = self.source
         if self.sharers.world_size == 1 and not (
             isinstance(source, FileSource) or source.file_sizes()
@@ -313,7 +316,7 @@ class _EarlierCounts(Counts):
 
 
 def earlier_counts(source: PartitionedSource, location: str, are_weights: bool) -> Counts | None:
-    """Those that an earlier pipeline stored: beside this one's files, or else where they were."""
+    """The counts of an earlier pipeline, from beside this one's files or from where they were."""
     for place in _folder_of(source) + split_location(location)[1], location:
         if tally := _load(_side_file(source, place)):
             return _EarlierCounts(tally.numbers, are_weights)

@@ -23,8 +23,8 @@ from feedline.ops.shuffle import Shuffle, shuffled
 from feedline.plan.node import EpochCounter, epoch_counter
 from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation, uniform
-from feedline.sharing.counts import Counts, Given
-from feedline.sharing.dealing import Deal, Hand, Piece, largest_divisor
+from feedline.sharing.counts import Counts, FromBlocks
+from feedline.sharing.deal import Deal, Hand, Piece, largest_divisor
 from feedline.sharing.holes import with_holes, without_holes
 from feedline.sharing.listing import Listing, is_plain
 from feedline.sharing.ranges import file_bounds
@@ -392,7 +392,7 @@ class RowDeal(Deal):
         # The first block is read now, ahead of its use. A second opening reads the rows again.
         blocks = readable(readers)
         begun = [chain_iterables(list(islice(blocks, 1)), blocks)]
-        given = Given(lambda: begun.pop() if begun else readable({}))
+        given = FromBlocks(lambda: begun.pop() if begun else readable({}))
 
         def open_piece(cursor: Cursor) -> Iterator[Block]:
             # Random steps inside `flat_map` go by the window, which two groups may share.

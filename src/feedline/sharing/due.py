@@ -22,7 +22,7 @@ from feedline.engine.run import Run
 from feedline.ops.shuffle import Shuffle, shuffled
 from feedline.plan.node import Node
 from feedline.plan.seeds import derive, permutation
-from feedline.sharing.dealing import Deal, deals_in
+from feedline.sharing.deal import Deal, deals_in
 from feedline.sharing.deck import RowDeal
 from feedline.sharing.packs import PackDeal
 from feedline.sharing.passes import Passes, input_name

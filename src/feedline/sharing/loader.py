@@ -21,8 +21,8 @@ from feedline.ops.processes import lasting_workers, process_workers
 from feedline.plan.node import INFINITE, Node, plan_in
 from feedline.plan.rewrite import rewrite
 from feedline.sharing import states
+from feedline.sharing.global_plan import GlobalPlan
 from feedline.sharing.place import Keeper, Pass, Place
-from feedline.sharing.planning import GlobalPlan
 from feedline.sharing.ranks import gather
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from feedline.engine.run import Run
 from feedline.ops.blend import Blend
 from feedline.plan.node import EpochCounter, Nary, Node, RowWise, epoch_counter
 from feedline.plan.rewrite import chain, peel
-from feedline.sharing.counts import Given
+from feedline.sharing.counts import FromBlocks
 from feedline.sharing.slots import no_rows
 
 _ROWS = "<rows>"  # the field that holds the wrapped rows
@@ -108,7 +108,7 @@ class _Unwrap(RowWise):
             for number in np.unique(dataset.values).tolist():
                 rows = block.with_data(()).take(np.flatnonzero(dataset.values == number))
                 rows = rows.with_data(map_leaves(lambda column: column.child, lists[number]))
-                given = Given(partial(iter, [rows]))
+                given = FromBlocks(partial(iter, [rows]))
                 feeds[number] = Feed(inner.open(chain(given, self.steps[number])))
             for number, stretch in groupby(dataset.values.tolist()):
                 for piece in feeds[number].pieces(len(list(stretch))):

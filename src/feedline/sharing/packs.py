@@ -23,7 +23,7 @@ from feedline.ops.pack import Members, Pack
 from feedline.plan.node import Node
 from feedline.plan.rewrite import rewrite
 from feedline.sharing.counts import DROPPED, SEQUENCE, UNREADABLE, Draws
-from feedline.sharing.dealing import Deal, Hand, Piece, deals_in, largest_divisor
+from feedline.sharing.deal import Deal, Hand, Piece, deals_in, largest_divisor
 from feedline.sharing.deck import Deck, RowDeal
 from feedline.sources.partitions import PartitionedSource, Partitions, RowRange
 

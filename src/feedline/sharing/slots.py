@@ -18,7 +18,7 @@ from feedline.ops.batch import Batch
 from feedline.ops.ignore_errors import IgnoreErrors
 from feedline.plan.node import Node, Unary
 from feedline.plan.rewrite import peel
-from feedline.sharing.dealing import Deal, even_cut
+from feedline.sharing.deal import Deal, even_cut
 
 
 @dataclass

@@ -18,20 +18,20 @@ from feedline.ops.blend import Blend, other_weights
 from feedline.ops.positions import Repeat
 from feedline.plan.digest import digest
 from feedline.plan.node import Node
-from feedline.sharing.batches import SlicedBatches
-from feedline.sharing.changes import History, obstacle_to_change, summed
-from feedline.sharing.dealing import deals_in
-from feedline.sharing.due import UntracedError, due_in, note_held
-from feedline.sharing.ledger import (
+from feedline.sharing.accounts import (
     account_of,
     deals_and_blends,
     deals_by_name,
     due_in_packs,
     pass_position,
 )
+from feedline.sharing.batches import SlicedBatches
+from feedline.sharing.deal import deals_in
+from feedline.sharing.due import UntracedError, due_in, note_held
+from feedline.sharing.global_plan import GlobalPlan
+from feedline.sharing.history import History, obstacle_to_change, summed
 from feedline.sharing.passes import Passes
 from feedline.sharing.place import Place
-from feedline.sharing.planning import GlobalPlan
 from feedline.sharing.ranges import RowSet
 from feedline.sharing.slots import RankBatches
 from feedline.state.format import Pipeline, check_pipeline, check_seal, describe, difference, seal

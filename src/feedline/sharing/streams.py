@@ -11,7 +11,7 @@ from feedline.config import KIB, MIB
 from feedline.engine.run import Run
 from feedline.ops.batch import Unbatch
 from feedline.ops.blend import Blend
-from feedline.ops.bucket import ByLength
+from feedline.ops.bucket import BucketBySequenceLength, ByLength
 from feedline.ops.cache import Cache
 from feedline.ops.interleave import Interleave
 from feedline.ops.pack import Pack, sequence_lengths
@@ -28,16 +28,17 @@ from feedline.sharing.batches import (
     has_whole_lengths,
 )
 from feedline.sharing.counts import Counts, Draws, Measure, Sharers, SplitCounts, StoredCounts
-from feedline.sharing.dealing import Deal, deals_in, largest_divisor
+from feedline.sharing.deal import Deal, deals_in, largest_divisor
 from feedline.sharing.deck import FAIR_SAMPLE, Deck, RowDeal, sample_size
 from feedline.sharing.due import traced
+from feedline.sharing.history import Resumption
 from feedline.sharing.packs import PackCounts, PackDeal
 from feedline.sharing.passes import Passes
 from feedline.sharing.windows import with_windows_as_sources
 from feedline.sources.partitions import PartitionedSource
 
 Made = TypeVar("Made")
-# Given a source, the steps that follow it, its shuffle, and whether later steps join its rows.
+# It takes a source, the steps that follow it, its shuffle, and whether later steps join its rows.
 DealSource = Callable[[PartitionedSource, list[Node], Shuffle | None, bool], Node]
 
 NOT_SHUFFLED = "nothing is shuffled, so the order is the dataset's own"
@@ -61,7 +62,7 @@ class Streams:
             shared = with_windows_as_sources(shared, self.sharers)
         self.obstacle = obstacle or _obstacle(shared)
         self.rows = rows if self.obstacle else shared
-        self.resumed: Callable[[Node], Node] = _same  # leaves out what other settings have given
+        self.resumption: Resumption | None = None  # leaves out what other settings have given
         self._batch_size, self._wanted = batch_size, wanted
         self._made: dict[Hashable, Any] = {}  # counts and decks of the latest plan
         self._earlier: dict[Hashable, Any] = {}
@@ -94,7 +95,7 @@ class Streams:
         )
 
     def plan(self, epoch: int) -> Node:
-        """It counts the rows, if the epoch is finite and they have not been counted."""
+        """The plan that each stream runs. For a finite epoch, making it may count the rows."""
         key = epoch, self.sharers.stale
         if not self._latest or self._latest[0] != key:
             self._earlier, self._made = self._made, {}
@@ -104,19 +105,22 @@ class Streams:
     def _build(self, epoch: int) -> Node:
         rows = self._unprefetched if self.number > 1 else self.rows
         if self.obstacle or (self._follows_data and (rows.endless or self.number == 1)):
-            return self._left(with_deals(rows, self.number, self._uncounted))
+            return self._remaining(with_deals(rows, self.number, self._uncounted))
         with Run.start(rows, epoch=epoch) as run:
-            return in_turn(self._left(self._counted(rows, run, None, [])))[0]
+            return in_turn(self._remaining(self._counted(rows, run, None, [])))[0]
 
-    def _left(self, plan: Node) -> Node:
-        return self.resumed(traced(plan, self.number))
+    def _remaining(self, plan: Node) -> Node:
+        """The plan for the rows that the epoch has not yet given."""
+        plan = traced(plan, self.number)
+        return self.resumption(plan) if self.resumption else plan
 
     @cached_property
     def _unprefetched(self) -> Node:
-        """A thread for each stream would be too many."""
+        """The rows without `prefetch`, since a thread for each stream would be too many."""
         return rewrite(self.rows, lambda node: node.inputs[0] if node.transparent else node)
 
     def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """Makes counts or a deck, unless this plan or the one before it has them already."""
         if key not in self._made:
             self._made[key] = self._earlier.get(key) or make()
         return self._made[key]  # type: ignore[no-any-return]
@@ -182,7 +186,7 @@ class Streams:
             base = base.with_inputs(
                 [self._counted(*one, shuffle, counted, packed) for one in inputs]
             )
-        return chain(base, [*_remaining_shuffles(steps, self.number), *rest])
+        return chain(base, [*_shuffles_in_stream(steps, self.number), *rest])
 
     def _counted_source(
         self,
@@ -227,10 +231,14 @@ class Streams:
         return isinstance(self.rows, ByLength) and has_whole_lengths(self.rows)
 
     def stored_lengths(self, epoch: int, may_count: bool = True) -> Lengths | None:
-        """If the rows are batches by length: those lengths, where they let a rank leave the costly
-        steps of other ranks' rows alone."""
+        """The rows' lengths, if they are batched by length and that is known before decoding.
+
+        A rank can then leave out the costly steps for other ranks' rows.
+        """
         batching = self.rows
-        if not isinstance(batching, ByLength) or getattr(batching, "pad_to_boundary", False):
+        if not isinstance(batching, ByLength):
+            return None
+        if isinstance(batching, BucketBySequenceLength) and batching.pad_to_boundary:
             return None
         if self._field_lengths or not may_count or batching.endless or self._wanted == 1:
             return self._field_lengths
@@ -264,12 +272,11 @@ class Streams:
         )
         nested = any(isinstance(node, Interleave) for node in rows.walk())
         # Nothing tells the cost of rows that name files, or that are in memory.
-        size = sum(
-            MIB * deck.partitions.rows
-            if nested
-            else deck.stored_bytes or KIB * working * deck.partitions.rows
-            for deck in decks
-        )
+        if nested:
+            size = MIB * sum(deck.partitions.rows for deck in decks)
+        else:
+            assumed_row_bytes = KIB if working else 0
+            size = sum(d.stored_bytes or assumed_row_bytes * d.partitions.rows for d in decks)
         row_bytes = size / max(sum(deck.partitions.rows for deck in decks), 1)
         if working:
             most = max(8, size / (256 * KIB * len(decks)))
@@ -284,10 +291,6 @@ class Streams:
             # Streams that took turns at the same partitions would share no work.
             most = min(most, max(deck.variety for deck in decks) / FAIR_SAMPLE)
         return largest_divisor(batch, min(most, _MOST_STREAMS))
-
-
-def _same(plan: Node) -> Node:
-    return plan
 
 
 def _draws(run: Run) -> Draws:
@@ -356,8 +359,8 @@ def _widest(steps: Sequence[Node], default: Shuffle | None) -> Shuffle | None:
     return max(shuffles, key=lambda shuffle: shuffle.window, default=default)
 
 
-def _remaining_shuffles(steps: Sequence[Node], streams: int) -> list[Node]:
-    """Those that a source's deal cannot stand for."""
+def _shuffles_in_stream(steps: Sequence[Node], streams: int) -> list[Node]:
+    """The shuffles that a source's deal cannot stand for."""
 
     def is_dealt(shuffle: Node) -> bool:
         source = peel(shuffle, lambda step: commutes_with_sharing(step) or step.shuffles)[0]

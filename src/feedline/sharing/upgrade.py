@@ -20,8 +20,8 @@ from feedline.ops.split import Split
 from feedline.plan.node import UNKNOWN, EpochCounter, Node, RowWise, epoch_counter
 from feedline.plan.rewrite import chain, peel
 from feedline.plan.seeds import derive, permutation
-from feedline.sharing.counts import Given, SplitCounts
-from feedline.sharing.dealing import Deal, Hand, Piece
+from feedline.sharing.counts import FromBlocks, SplitCounts
+from feedline.sharing.deal import Deal, Hand, Piece
 from feedline.sharing.streams import Streams, in_turn, with_deals
 from feedline.sources.partitions import PartitionedSource, Partitions, RandomAccessSource
 
@@ -155,7 +155,7 @@ class _FirstDeal(Deal):
 
         for first, last in pairwise(cuts):
             if last > position:
-                yield Piece(first, last, partial(run.open, Given(partial(rows, first, last))))
+                yield Piece(first, last, partial(run.open, FromBlocks(partial(rows, first, last))))
 
     def _between(
         self, run: Run, partitions: Partitions, bounds: Index, first: int, last: int
@@ -168,5 +168,5 @@ class _FirstDeal(Deal):
         whole = partial(
             source.read_positions, run, partitions, *partitions.bounds[[low, high]].tolist()
         )
-        kept = run.open(chain(Given(whole), self.deck.splits))
+        kept = run.open(chain(FromBlocks(whole), self.deck.splits))
         return Feed(run.settle(discard(kept, first - int(bounds[low])))).pieces(last - first)

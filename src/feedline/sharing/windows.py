@@ -23,7 +23,7 @@ from feedline.ops.shuffle import shuffled
 from feedline.ops.window import SeriesFinder, Window
 from feedline.plan.node import UNKNOWN, EpochCounter, Node, epoch_counter, tuning
 from feedline.plan.rewrite import chain, peel, rewrite
-from feedline.sharing.counts import SEQUENCE, Draws, Given, Sharers, StoredCounts
+from feedline.sharing.counts import SEQUENCE, Draws, FromBlocks, Sharers, StoredCounts
 from feedline.sharing.ranges import cut_at, file_bounds
 from feedline.sources.cached import value_bytes
 from feedline.sources.files import ReadFiles
@@ -363,7 +363,9 @@ class _Reader:
         stops = layout.spans(ranges.starts + ranges.sizes - 1)[1]
         self._shifts = offsets_of(stops - starts)[:-1] - starts  # from kept rows to those read here
         wanted, rows = layout.source_ranges(starts, stops), source.rows
-        given = Given(lambda: run.settle(rows.source.read_positions(run, wanted, 0, wanted.rows)))
+        given = FromBlocks(
+            lambda: run.settle(rows.source.read_positions(run, wanted, 0, wanted.rows))
+        )
         self._feed = Feed(run.open(chain(given, rows.steps)))
         self._backlog = Backlog()
         self._read = self._taken = 0  # rows and windows

@@ -22,9 +22,9 @@ from feedline.ops.positions import Repeat
 from feedline.plan.node import INFINITE, UNKNOWN, Node
 from feedline.plan.rewrite import chain, optimize, peel
 from feedline.sharing.batches import SlicedBatches, is_per_row, on_own_rows, on_stored_lengths
-from feedline.sharing.changes import AfterSteps, History, Resumption
+from feedline.sharing.history import AfterSteps, History, Resumption
 from feedline.sharing.passes import Passes
-from feedline.sharing.slots import RankBatches, RankRows
+from feedline.sharing.slots import RankBatches, RankRows, batches_in
 from feedline.sharing.streams import Streams
 from feedline.sharing.upgrade import FirstStreams
 from feedline.sharing.windows import WindowSource
@@ -90,11 +90,11 @@ class GlobalPlan:
         return cls(whole, [], None, per_batch, last.batch_size, keep_remainder, remainder, order)
 
     def after(self, history: History, unchanged: GlobalPlan) -> GlobalPlan:
-        """This plan, which must be new, for the rest of an epoch that other settings began."""
+        """The plan for the rest of an epoch that other settings began. It alters `self.streams`."""
         reason = self.obstacle_to_change
         if history.rows is None:
             reason = reason or (self.streams.obstacle if self.batch else None)
-            self.streams.resumed = Resumption(history)
+            self.streams.resumption = Resumption(history)
         if history.path and not any(step.repeats for step in self.per_batch):
             reason = "that one repeated its batches, and this one does not"
         if reason:
@@ -116,7 +116,7 @@ class GlobalPlan:
 
     def repeated_tokens(self) -> list[str]:
         """What to tell the user if windows of another length bring some tokens again."""
-        again = getattr(self.streams.resumed, "tokens_again", {})
+        again = self.streams.resumption.tokens_again if self.streams.resumption else {}
         return [
             f"{count:,} tokens of {repr(name) if name else 'the source'} come again in this pass, "
             "as they lie in windows of the new length that were given only in part"
@@ -127,6 +127,11 @@ class GlobalPlan:
     @property
     def first_step(self) -> int:
         return self.history.step if self.history else 0
+
+    @property
+    def _rows_taken(self) -> int:
+        """The rows that batches of another size have taken."""
+        return (self.history.rows or 0) if self.history else 0
 
     def own_streams(self, rank: int, world_size: int) -> range:
         number = self.streams.number
@@ -144,8 +149,7 @@ class GlobalPlan:
         if self.batch is None:
             return False
         rows = self.streams.plan(epoch)
-        taken = (self.history and self.history.rows) or 0
-        last = 0 if rows.endless else (count(rows, epoch) - taken) % self.batch.size
+        last = 0 if rows.endless else (count(rows, epoch) - self._rows_taken) % self.batch.size
         return not last % math.lcm(world_size, self.streams.number)
 
     def check_world(self, world_size: int) -> None:
@@ -232,8 +236,8 @@ class GlobalPlan:
             return count(plan, epoch)
         size, steps = self.batch.size, INFINITE
         if not rows.endless:
-            left = count(rows, epoch) - ((self.history and self.history.rows) or 0)
-            steps = self.first_step + (max(left, 0) + (size - 1) * self.keep_remainder) // size
+            left = count(rows, epoch) - self._rows_taken
+            steps = self.first_step + batches_in(left, size, self.keep_remainder)
         for step in whole.per_batch:
             steps = step.output_count([steps])
         assert steps != UNKNOWN

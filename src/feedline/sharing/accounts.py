@@ -22,7 +22,7 @@ from feedline.ops.positions import Repeat
 from feedline.ops.shuffle import Shuffle
 from feedline.plan.node import Node
 from feedline.sharing.counts import Counts, SplitCounts, StoredCounts
-from feedline.sharing.dealing import Deal, Hand
+from feedline.sharing.deal import Deal, Hand
 from feedline.sharing.deck import Deck, RowDeal
 from feedline.sharing.due import Due, UntracedError, due_of
 from feedline.sharing.listing import Listing

@@ -20,10 +20,7 @@ from feedline.ops.positions import Repeat
 from feedline.ops.resample import RejectionResample
 from feedline.plan.node import Node, Unary, scaled
 from feedline.plan.rewrite import chain, peel
-from feedline.sharing.counts import Counts, SplitCounts, earlier_counts
-from feedline.sharing.deck import Deck, RowDeal
-from feedline.sharing.due import MOST_SHUFFLED, TracedShuffle
-from feedline.sharing.ledger import (
+from feedline.sharing.accounts import (
     Account,
     deals_and_blends,
     deals_by_name,
@@ -32,6 +29,9 @@ from feedline.sharing.ledger import (
     remaining_rows,
     saved_deal,
 )
+from feedline.sharing.counts import Counts, SplitCounts, earlier_counts
+from feedline.sharing.deck import Deck, RowDeal
+from feedline.sharing.due import MOST_SHUFFLED, TracedShuffle
 from feedline.sharing.listing import Listing
 from feedline.sharing.packs import PackDeal
 from feedline.sharing.passes import Passes, input_name
