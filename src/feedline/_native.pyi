@@ -1,3 +1,5 @@
+"""The kernels in native/, apart from those for media. Their headers document them."""
+
 import enum
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 
 _Buffer: TypeAlias = Any  # anything contiguous with the buffer protocol
 _Integers: TypeAlias = NDArray[np.int64]
-_Packed: TypeAlias = tuple[NDArray[np.uint8], _Integers]
+_Packed: TypeAlias = tuple[NDArray[np.uint8], _Integers]  # strings: their bytes and offsets
 _Frames: TypeAlias = tuple[_Integers, _Integers, list[tuple[int, Damage]], int, int]
 _Dialect: TypeAlias = tuple[str, bool, str | None, str | None]
 _Key: TypeAlias = tuple[str, Kind, bool]

@@ -1,4 +1,8 @@
-"""The iterator that users hold: it hands out elements and knows exactly how many."""
+"""The iterator that users hold: it hands out elements and knows exactly how many.
+
+`_position` and `_seek` are hidden from users only. The loader and the integrations use them to
+keep a place more cheaply than through a state.
+"""
 
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
