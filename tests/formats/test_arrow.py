@@ -1,6 +1,7 @@
 """`read_arrow`, against what PyArrow wrote."""
 
 import json
+import os
 import random
 
 import fsspec
@@ -11,6 +12,7 @@ from support import check_resume, elements, everywhere, until_error
 
 import feedline as fl
 from feedline.cli import app
+from feedline.config import current_options
 from feedline.storage.store import File
 
 
@@ -229,3 +231,38 @@ def test_the_commands_recognise_it(tmp_path, capsys):
     assert "fl.read_arrow(" in run("inspect", folder / "train")
     run("convert", folder, tmp_path / "out.parquet", "--split", "train", "--nested")
     assert elements(fl.read_parquet(tmp_path / "out*")) == table(0, 5).to_pylist()
+
+
+def test_rows_that_were_read_outlast_a_rewritten_file(tmp_path):
+    words = [f"a word of more than twelve bytes, {n}" for n in range(9)]
+    views = pa.array(words, pa.string_view())
+    columns = {
+        "views": views,
+        "coded": pa.array(words).dictionary_encode(),
+        "nested": pa.StructArray.from_arrays([views], ["word"]),
+    }
+    with pa.ipc.new_file(path := tmp_path / "a.arrow", pa.table(columns).schema) as writer:
+        writer.write(pa.table(columns))
+    plan = fl.read_arrow(path)._plan
+    chunk = next(plan.format.chunks(plan.files[0], options := current_options()))
+    (loaded,) = plan.format.load(chunk, options)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    nested = [{"word": word} for word in words]
+    assert loaded.data.to_pydict() == {"views": words, "coded": words, "nested": nested}
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_file_that_is_cut_short_during_a_copy_is_an_error(tmp_path, monkeypatch, on_error):
+    rows = pa.table({"n": np.arange(1, 100_000)})
+    with pa.ipc.new_file(path := tmp_path / "a.arrow", rows.schema) as writer:
+        writer.write(rows)
+    dataset, join = fl.read_arrow(path, on_error=on_error), pa.concat_batches
+
+    def cut_and_join(batches):
+        os.truncate(path, 0)
+        return join(batches)
+
+    monkeypatch.setattr(pa, "concat_batches", cut_and_join)
+    with pytest.raises(fl.DataError, match="changed after it was listed"):
+        next(iter(dataset))

@@ -101,7 +101,7 @@ def test_a_file_that_is_rewritten_during_a_pass_is_an_error(tmp_path, name, shor
 CUT_SHORT = """
 import faulthandler, os, sys, numpy as np, feedline as fl
 from feedline.sources import mapped_files
-check, ones = mapped_files._check_unchanged, np.ones((4000, 64), np.int32)
+check, ones = mapped_files.check_unchanged, np.ones((4000, 64), np.int32)
 faulthandler.enable()
 
 def cut_after_the_check(files):
@@ -110,7 +110,7 @@ def cut_after_the_check(files):
     if len(checks) == 5:  # before the third copy
         os.truncate(name, 0)
 
-mapped_files._check_unchanged = cut_after_the_check
+mapped_files.check_unchanged = cut_after_the_check
 for name in "a.npy", "a.bin", "a.idx":
     np.save("a.npy", ones)
     fl.from_tensor_slices({"input_ids": ones}).write_tokens("a", overwrite=True)

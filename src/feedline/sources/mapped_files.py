@@ -1,6 +1,5 @@
 """Rows that lie at known places in mapped files, as those of arrays and token files do."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,17 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline import _native
 from feedline.data.block import Block
 from feedline.data.columns import Index, Numbers, offsets_of
 from feedline.data.cursor import Json
 from feedline.engine.run import Run
-from feedline.errors import DataError
 from feedline.plan.node import tuning
 from feedline.plan.seeds import derive, keys_at
 from feedline.sources.fetch import Fetchable
 from feedline.storage.listing import describe_files
-from feedline.storage.mapping import mapped
+from feedline.storage.mapping import check_unchanged, raise_fault, watched
 from feedline.storage.store import File
 
 _MOST_MAPPED = 4096  # files in a run; Linux allows a process 65,530 maps
@@ -75,12 +72,12 @@ class MappedRows(Fetchable):
         """A map shows what its file holds now, so the files are checked before and after a read."""
         touched = np.unique(self._bounds.searchsorted(numbers.data.values, "right") - 1).tolist()
         files = [f for number in touched for f in self.files_of(number) if f.store.is_local]
-        _check_unchanged(files)
+        check_unchanged(files)
         try:
             yield
         finally:
             _maps_of(run).check_faults()
-            _check_unchanged(files)
+            check_unchanged(files)
 
     def rows_at(self, run: Run, rows: Index) -> Block:
         origins, keys = np.empty_like(rows), np.empty(len(rows), np.uint64) if run.keyed else None
@@ -98,43 +95,26 @@ class MappedRows(Fetchable):
         return describe_files(self._files)
 
 
-def _check_unchanged(files: Sequence[File]) -> None:
-    for file in files:
-        try:
-            status = os.stat(file.anchor)
-        except FileNotFoundError:
-            raise file.changed() from None
-        if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.stamp):
-            raise file.changed()
-
-
 class _Maps:
-    """What a run has mapped, for all its streams.
-
-    Touching a page that its file has lost would end the process. These maps are watched: they turn
-    into zeros instead, and `check_faults` then raises.
-    """
+    """What a run has mapped, for all its streams."""
 
     def __init__(self) -> None:
         self._files: dict[File, int] = {}  # with the numbers that `_faulted` may hold, from 1 on
         self._faulted = np.zeros(1, np.int64)
-        watched = partial(_watched, self._files, count(1), self._faulted)
-        self.open = lru_cache(_MOST_MAPPED)(lambda file: file.open(watched))
+        map_file = partial(_watched, self._files, count(1), self._faulted)
+        self.open = lru_cache(_MOST_MAPPED)(lambda file: file.open(map_file))
 
     def check_faults(self) -> None:
         if faulted := self._faulted.item():
             (file,) = (file for file, number in self._files.copy().items() if number == faulted)
-            _check_unchanged([file])
-            raise DataError("the system could not read a part of it; check the disk", file.path)
+            raise_fault(file)
 
     def close(self) -> None:
         self.open.cache_clear()
 
 
 def _watched(files: dict[File, int], numbers: Iterator[int], flag: Index, file: File) -> pa.Buffer:
-    buffer = mapped(file)
-    watch = _native.MapWatch(buffer, flag, files.setdefault(file, next(numbers)))
-    return pa.foreign_buffer(buffer.address, buffer.size, watch) if buffer.size else buffer
+    return watched(file, flag, files.setdefault(file, next(numbers)))
 
 
 def _maps_of(run: Run) -> _Maps:

@@ -10,7 +10,7 @@ import io
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from feedline.data.columns import Index, offsets_of
 from feedline.errors import DataError, printable
 from feedline.formats.parquet.arrow_file import Unreadable
 from feedline.storage import signatures
-from feedline.storage.mapping import mapped
+from feedline.storage.mapping import reading_map
 from feedline.storage.store import File
 
 _MAGIC, _MESSAGE = b"ARROW1", b"\xff\xff\xff\xff"
@@ -51,8 +51,7 @@ class Batches:
         head = file.peek(signatures.HEAD) if file.size else b""
         if not head.startswith((_MAGIC, _MESSAGE)):
             raise Unreadable(_other_kind(file, head))
-        with as_damage():
-            content = _Content(file)
+        with content_of(file) as content:
             if head.startswith(_MAGIC):
                 span, batches = None, _batches_in_file(content, file.size)
                 schema = pa.ipc.open_file(content.stream([range(file.size)])).schema
@@ -69,14 +68,11 @@ class Batches:
     def group_of(self, row: int) -> int:
         return int(self.starts.searchsorted(row, "right")) - 1
 
-    def read(self, file: File, numbers: range, fields: list[int]) -> Iterator[Any]:
-        """Some columns of consecutive batches, unchecked, and perhaps still in the map.
-
-        Call it under `as_damage`.
-        """
-        content, options = _Content(file), pa.ipc.IpcReadOptions(included_fields=fields)
+    def read(self, content: Content, numbers: range, fields: list[int]) -> Iterator[Any]:
+        """Some columns of consecutive batches, unchecked, and perhaps still in the map."""
+        options = pa.ipc.IpcReadOptions(included_fields=fields)
         if self.schema_span is None:
-            whole = pa.ipc.open_file(content.stream([range(file.size)]), options=options)
+            whole = pa.ipc.open_file(content.stream([range(content.size)]), options=options)
             return map(whole.get_batch, numbers)
         first, last = self.batches[numbers[0]], self.batches[numbers[-1]]
         spans = [self.schema_span, *first.dictionaries, range(first.span.start, last.span.stop)]
@@ -84,7 +80,7 @@ class Batches:
 
 
 class _StoreFailure(BaseException):
-    """Carries an error of the store past `as_damage`, which takes an OSError to be PyArrow's."""
+    """Carries an error of the store past `_as_damage`, which takes an OSError to be PyArrow's."""
 
 
 @contextmanager
@@ -96,7 +92,14 @@ def _in_store() -> Iterator[None]:
 
 
 @contextmanager
-def as_damage() -> Iterator[None]:
+def content_of(file: File) -> Iterator[Content]:
+    """A file's bytes. Within the block, PyArrow's errors are raised as `Unreadable`."""
+    with reading_map(file) if file.store.is_local else nullcontext() as buffer, _as_damage():
+        yield Content(file, buffer)
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
     try:
         yield
     except _StoreFailure as failure:
@@ -124,13 +127,12 @@ def _other_kind(file: File, head: bytes) -> str:
     return "this is not an Arrow file or stream"
 
 
-class _Content:
+class Content:
     """A file's bytes: mapped if it is local, and otherwise fetched as they are asked for."""
 
-    def __init__(self, file: File) -> None:
-        self._file = file
-        with _in_store():
-            self._map = memoryview(mapped(file)).cast("B") if file.store.is_local else None
+    def __init__(self, file: File, buffer: pa.Buffer | None) -> None:
+        self._file, self.size = file, file.size
+        self._map = None if buffer is None else memoryview(buffer).cast("B")
 
     def at(self, start: int, count: int) -> bytes | memoryview:
         if self._map is not None:
@@ -145,7 +147,7 @@ class _Content:
 class _Spans(io.RawIOBase):
     """Ranges of a file, end to end. No message crosses the end of one, so no read has to."""
 
-    def __init__(self, content: _Content, spans: Sequence[range]) -> None:
+    def __init__(self, content: Content, spans: Sequence[range]) -> None:
         self._content, self._spans, self._position = content, spans, 0
         self._ends = list(accumulate(map(len, spans)))
 
@@ -216,7 +218,7 @@ class _Message(NamedTuple):
     span: range
 
     @classmethod
-    def at(cls, content: _Content, start: int, size: int) -> _Message | None:
+    def at(cls, content: Content, start: int, size: int) -> _Message | None:
         """None for the marker that ends a stream."""
         if len(data := content.at(start, _HEADER)) < 8:
             raise Unreadable(_CUT)
@@ -240,7 +242,7 @@ class _Message(NamedTuple):
         return Batch(self.span, rows, self.header.place(3) is not None, dictionaries)
 
 
-def _batches_in_file(content: _Content, size: int) -> list[Batch]:
+def _batches_in_file(content: Content, size: int) -> list[Batch]:
     """A file ends in its footer, the footer's length, and "ARROW1"."""
     if size < 18 or (tail := content.at(size - 10, 10))[4:] != _MAGIC:
         raise Unreadable(_CUT)
@@ -262,7 +264,7 @@ def _batches_in_file(content: _Content, size: int) -> list[Batch]:
     return batches
 
 
-def _batches_in_stream(content: _Content, size: int) -> tuple[range, list[Batch]]:
+def _batches_in_stream(content: Content, size: int) -> tuple[range, list[Batch]]:
     """Also gives the bytes of the schema. Only its end marker tells that a stream is whole."""
     if (first := _Message.at(content, 0, size)) is None or first.kind != _SCHEMA:
         raise ValueError("the stream does not begin with a schema")

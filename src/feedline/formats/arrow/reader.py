@@ -11,16 +11,18 @@ from feedline.config import Options
 from feedline.data.arrow import is_number
 from feedline.data.columns import Index
 from feedline.errors import DataError
-from feedline.formats.arrow.batches import Batches, as_damage
+from feedline.formats.arrow.batches import Batches, content_of
 from feedline.formats.base import Chunk, Position
 from feedline.formats.marks import stride_for
 from feedline.formats.parquet.arrow_file import Unreadable
 from feedline.formats.parquet.columns import block_bounds
 from feedline.formats.parquet.reader import Parquet, chunk_of
 from feedline.formats.parquet.schema import Schema
+from feedline.formats.parquet.types import leaf_types
 from feedline.storage.store import File
 
 _COMPRESSION_RATIO = 4  # a guess, by which fewer compressed batches make up a chunk
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 class ArrowSchema(Schema):
@@ -138,8 +140,8 @@ class Arrow(Parquet):
         names = [name for name in self._projection.names if name in stored] or [*stored][:1]
         places = sorted(map(index.schema.get_field_index, names))
         parts = []
-        with as_damage():
-            for number, batch in zip(numbers, index.read(file, numbers, places), strict=True):
+        with content_of(file) as content:
+            for number, batch in zip(numbers, index.read(content, numbers, places), strict=True):
                 first = index.starts.item(number)
                 batch.validate()
                 if len(batch) != index.batches[number].rows:
@@ -148,7 +150,10 @@ class Arrow(Parquet):
                 if low < high:
                     self._validate(batch, file, number)
                     parts.append(batch.select(names)[low:high])
-            return pa.concat_batches(parts)
+            joined = pa.concat_batches(parts)
+            return pa.RecordBatch.from_arrays(
+                list(map(_owned, joined.columns)), joined.schema.names
+            )
 
     def _validate(self, batch: pa.RecordBatch, file: File, number: int) -> None:
         """PyArrow takes offsets and indices on trust. A column is checked once and whole, so that
@@ -157,3 +162,12 @@ class Arrow(Parquet):
             if not is_number(column.type) and (file, number, name) not in self._checked:
                 column.validate(full=True)
                 self._checked.add((file, number, name))
+
+
+def _owned(column: pa.Array) -> pa.Array:
+    """Joining copies a column, except for its dictionaries and the text behind its views."""
+    if column.type.id in _VIEWS:
+        return column.cast(_VIEWS[column.type.id])
+    if any(kind.id in _VIEWS or pa.types.is_dictionary(kind) for kind in leaf_types(column.type)):
+        return column.copy_to(pa.default_cpu_memory_manager())
+    return column
