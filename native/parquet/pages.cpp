@@ -10,6 +10,8 @@ namespace {
 // The numbers of pages, encodings and fields are those of parquet.thrift.
 enum { kDataPage = 0, kDictionaryPage = 2, kDataPageV2 = 3 };
 enum { kPlain = 0, kPlainDictionary = 2, kRle = 3, kRleDictionary = 8 };
+enum { kType = 1, kUncompressedSize, kCompressedSize };  // the numbers in a PageHeader
+enum { kV1Header = 5, kDictionaryHeader = 7, kV2Header = 8 };  // the structs, of which it has one
 
 constexpr size_t kHead = 256;           // holds a page's header
 constexpr size_t kJoined = 256 << 10;   // Columns are decompressed once they come to this.
@@ -27,7 +29,7 @@ struct Header {
 Header read_header(Bytes head) try {
   using namespace thrift;
   Thrift in(head);
-  size_t outer[4] = {}, inner[7] = {};
+  size_t outer[4] = {}, inner[7] = {};  // the numbers of the header and of its struct, by field
   unsigned outer_seen = 0, inner_seen = 0;
   bool is_compressed = true;
   const auto number = [&](int id, int type, size_t* to, unsigned& seen) {
@@ -37,23 +39,31 @@ Header read_header(Bytes head) try {
   };
   int kind = 0;
   in.fields(kStruct, [&](int id, int type) {
-    if (1 <= id && id <= 3) return number(id, type, outer, outer_seen);
-    require(!std::exchange(kind, id) && (id == 5 || id == 7 || id == 8));
-    const int numbers = id == 5 ? 4 : id == 7 ? 2 : 6;
+    if (kType <= id && id <= kCompressedSize) return number(id, type, outer, outer_seen);
+    require(!kind && (id == kV1Header || id == kDictionaryHeader || id == kV2Header));
+    kind = id;
+    // Each struct begins with its numbers. A flag and statistics may follow.
+    const int numbers = kind == kV1Header ? 4 : kind == kDictionaryHeader ? 2 : 6;
+    const int flag = kind == kV1Header ? 0 : numbers + 1;
+    const int statistics = kind == kV1Header ? 5 : kind == kV2Header ? 8 : 0;
     in.fields(type, [&](int member, int field) {
-      if (1 <= member && member <= numbers) return number(member, field, inner, inner_seen);
-      if (kind != 7 && member == kind) return in.skip(field);  // statistics
-      require(kind != 5 && member == numbers + 1 && (field == kTrue || field == kFalse));
-      if (kind == 8) is_compressed = field == kTrue;
+      require(member > 0);
+      if (member <= numbers) return number(member, field, inner, inner_seen);
+      if (member == statistics) return in.skip(field);
+      require(member == flag && (field == kTrue || field == kFalse));
+      if (kind == kV2Header) is_compressed = field == kTrue;
     });
     require(inner_seen == (2u << numbers) - 2);
   });
-  const size_t type = kind == 5 ? kDataPage : kind == 7 ? kDictionaryPage : kDataPageV2;
-  require(kind && outer_seen == 0b1110 && outer[1] == type);
-  Header header{type, head.size() - in.left(), outer[2], outer[3], inner[1], inner[2]};
+  const size_t type =
+      kind == kV1Header ? kDataPage : kind == kDictionaryHeader ? kDictionaryPage : kDataPageV2;
+  require(kind && outer_seen == 0b1110 && outer[kType] == type);
+  const size_t size = head.size() - in.left(), count = inner[1];
+  Header header{type, size, outer[kUncompressedSize], outer[kCompressedSize], count, inner[2]};
   if (type == kDataPage) header.level_encoding = inner[3];
   if (type == kDataPageV2) {
-    require(inner[3] == header.count && inner[6] == 0);
+    const size_t rows = inner[3], repetition_bytes = inner[6];
+    require(rows == count && !repetition_bytes);
     header.nulls = inner[2], header.encoding = inner[4], header.level_bytes = inner[5];
     header.is_compressed = is_compressed;
   }

@@ -151,9 +151,7 @@ class Arrow(Parquet):
                     self._validate(batch, file, number)
                     parts.append(batch.select(names)[low:high])
             joined = pa.concat_batches(parts)
-            return pa.RecordBatch.from_arrays(
-                list(map(_owned, joined.columns)), joined.schema.names
-            )
+            return pa.record_batch(list(map(_owned, joined.columns)), joined.schema.names)
 
     def _validate(self, batch: pa.RecordBatch, file: File, number: int) -> None:
         """PyArrow takes offsets and indices on trust. A column is checked once and whole, so that
