@@ -223,7 +223,7 @@ def test_an_endless_run_keeps_its_passes_through_any_changes(kind, seed, folder)
 @pytest.mark.parametrize("seed", range(SEEDS or 1))
 @pytest.mark.parametrize("kind", ["npy", "documents", "windows"])
 def test_arrays_and_token_files_may_come_and_go(kind, seed, tmp_path):
-    """Windows also change their length. One comes unless all its tokens have been given."""
+    """Windows also grow shorter. One comes unless its tokens have been given."""
     draw, paths = random.Random(f"{kind} {seed}"), {}
     tokens = {
         file: np.arange(size) + 10_000 * file for file, size in enumerate([0, 900, 50, 1400, 601])
@@ -240,7 +240,7 @@ def test_arrays_and_token_files_may_come_and_go(kind, seed, tmp_path):
     for change in range(4):
         files = draw.sample(list(paths), 4 if change == 3 else 3)
         length, chosen = (
-            draw.choice([2, 3, 4, 8]) if kind == "windows" else 1,
+            [12, 6, 6, 2][change] if kind == "windows" else 1,
             map(paths.get, files),
         )
         if kind == "npy":
@@ -258,20 +258,6 @@ def test_arrays_and_token_files_may_come_and_go(kind, seed, tmp_path):
         assert len(set(windows)) == len(windows) and set(windows) <= due
         given.update(*windows)
     assert set(windows) == due
-
-
-def test_longer_windows_say_how_many_tokens_come_again(tmp_path):
-    np.arange(4000, dtype=np.uint16).tofile(path := tmp_path / "train.bin")
-    short, long = (
-        fl.Loader(
-            fl.read_tokens(path, dtype="uint16", length=n).shuffle().batch(2), remainder="keep"
-        )
-        for n in (4, 8)
-    )
-    before = np.concatenate([batch["input_ids"].ravel() for batch in islice(short, 200)])
-    differences = long.load_state_dict(short.state_dict(), strict=False)
-    again = np.intersect1d(before, np.concatenate([batch["input_ids"].ravel() for batch in long]))
-    assert differences[-1].startswith(f"{len(again)} tokens of the source come again")
 
 
 @pytest.mark.parametrize("streams", [1, 4])
@@ -326,10 +312,10 @@ def test_a_change_is_refused_by_default_and_named():
     rows = fl.range(4000).shuffle()
     first = fl.Loader(rows.batch(8))
     head = np.concatenate(list(islice(first, 30)))
-    with pytest.raises(ValueError, match="batch_size = 8 and now has 16.*strict=False"):
+    with pytest.raises(ValueError, match="the batch size was 8 and is 16.*strict=False"):
         fl.Loader(rows.batch(16)).load_state_dict(first.state_dict())
     lenient = fl.Loader(rows.batch(16), strict=False)
-    assert "batch_size = 8" in lenient.load_state_dict(first.state_dict())[0]
+    assert "the batch size was 8" in lenient.load_state_dict(first.state_dict())[0]
     assert sorted([*head, *np.concatenate(list(lenient))]) == list(range(4000))
 
 

@@ -271,7 +271,7 @@ def test_what_cannot_work_is_refused():
     for state, message in [
         ([start, loader.state_dict()], "different \\(epoch, step\\)"),
         (start | {"step": 3}, "damaged or edited"),
-        (fl.Loader(rows.shuffle().batch(4), streams=2).state_dict(), "streams = 2"),
+        (fl.Loader(rows.shuffle().batch(4), streams=2).state_dict(), "number of streams was 2"),
         (iter(rows).state_dict(), "a loader's state_dict"),
     ]:
         with pytest.raises(ValueError, match=message):

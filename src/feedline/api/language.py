@@ -133,7 +133,8 @@ class LanguageMethods(DatasetBase):
 
         It is for a mixture with `by` or a schedule. The counts include what later steps have read
         ahead. `epochs` has a fraction where the length of a pass is known, as after `count()`, and
-        otherwise counts the passes completed.
+        otherwise counts the passes completed. After a change of files, it tells how far the passes
+        over the present files have got, while the other counts include the files that were dropped.
 
         Args:
             state: The `state_dict()` of an iterator or a loader over this dataset. With several

@@ -226,17 +226,21 @@ def progress(plan: Node, states: Json) -> Any:
     found = sorted(reads, key=lambda read: sum(read["counts"]))
     streams = {read["stream"]: read for read in found}.values()  # Ranks may share a stream.
     # What a loader gave before its settings changed. The outermost blend comes first there.
-    mixed: Json = next((part["history"]["mixed"] for part in parts if part.get("history")), {})
-    earlier: Json = next(iter(mixed.values()), {})
+    place: Json = next((part for part in parts if part.get("history")), {})
+    earlier: Json = next(iter(place["history"]["mixed"].values()), {}) if place else {}
     report = {}
     for number, source in enumerate(blend.datasets):
         size, count, passes = (
             sum(read[name][number] for read in streams) for name in ("sizes", "counts", "passes")
         )
         name = blend.names[number] if blend.names else str(number)
+        # The files may have changed, so the earlier elements do not tell how far the passes got.
+        passes_given = place.get("passes_given", {}).get(name, 0)
+        if (length := _epoch_length(source)) > 0:
+            epochs = passes_given + count / length
+        else:
+            epochs = max(passes / max(len(streams), 1), float(int(passes_given)))
         size, count = (new + old for new, old in zip((size, count), earlier.get(name, (0, 0))))
-        length = _epoch_length(source)
-        epochs = count / length if length > 0 else passes / max(len(streams), 1)
         tokens = {} if blend.by is None else {"tokens": size}
         report[name] = {"elements": count, **tokens, "epochs": epochs}
     return report if blend.names else list(report.values())

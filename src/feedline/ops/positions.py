@@ -204,7 +204,9 @@ class Repeat(Unary):
 
 def passes_before(node: Node, cursor: Cursor | None) -> int:
     """The passes that the last `repeat` up to a node has completed at that node's cursor."""
-    while cursor and node.inputs and not isinstance(node, Repeat):
+    while cursor and node.inputs:
+        if hasattr(node, "passes_at"):  # A loader may put another node in a `repeat`'s place.
+            return int(node.passes_at(cursor))
         live = (pair for pair in zip(node.inputs, node.input_cursors(cursor)) if pair[1])
         node, cursor = next(live, (node, None))
-    return node.passes_at(cursor) if cursor and isinstance(node, Repeat) else 0
+    return 0

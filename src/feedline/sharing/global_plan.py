@@ -114,16 +114,6 @@ class GlobalPlan:
                 return f"{step.kind} follows the batching"
         return None
 
-    def repeated_tokens(self) -> list[str]:
-        """What to tell the user if windows of another length bring some tokens again."""
-        again = self.streams.resumption.tokens_again if self.streams.resumption else {}
-        return [
-            f"{count:,} tokens of {repr(name) if name else 'the source'} come again in this pass, "
-            "as they lie in windows of the new length that were given only in part"
-            for name, count in again.items()
-            if count
-        ]
-
     @property
     def first_step(self) -> int:
         return self.history.step if self.history else 0

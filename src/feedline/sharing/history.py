@@ -32,14 +32,15 @@ from feedline.sharing.accounts import (
 from feedline.sharing.counts import Counts, SplitCounts, earlier_counts
 from feedline.sharing.deck import Deck, RowDeal
 from feedline.sharing.due import MOST_SHUFFLED, TracedShuffle
-from feedline.sharing.listing import Listing
+from feedline.sharing.listing import Listing, common_root
 from feedline.sharing.packs import PackDeal
-from feedline.sharing.passes import Passes, input_name
+from feedline.sharing.passes import Passes, input_name, named_nodes, source_called
 from feedline.sharing.ranges import NO_ROWS, RowSet
 from feedline.sharing.remaining import Remaining, RemainingCounts
 from feedline.sources.partitions import END, Partitions
 
 Mixed = Mapping[str, Mapping[str, Sequence[int]]]  # by blend and input: a size and a count
+_NEW_NAME = "give the source a new name in sample_from_datasets, which starts its first pass"
 
 
 def obstacle_to_change(rows: Node) -> str | None:
@@ -142,12 +143,13 @@ class Resumption:
     """Turns a stream's plan into the plan for what a history has left.
 
     Attributes:
-        tokens_again: By source, the tokens that were given and lie in windows that are left.
+        passes_given: By input of the last blend, the passes over its present files that the
+            history has given, with their fraction.
     """
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self.tokens_again: dict[str, int] = {}
+        self.passes_given: dict[str, float] = {}
 
     def __call__(self, rows: Node) -> Node:
         if reason := obstacle_to_change(rows):
@@ -157,6 +159,7 @@ class Resumption:
             if name in self._history.accounts:
                 assert isinstance(first.node, RowDeal)
                 given[name] = self._given(name, first.node.deck)
+        self.passes_given = _passes_given(rows, given)
         return self._resumed(rows, "", 0, given)
 
     def _resumed(self, node: Node, name: str, number: int, given: Mapping[str, _Given]) -> Node:
@@ -188,14 +191,41 @@ class Resumption:
         accounts, now = self._history.accounts[name], deck.listing
         try:
             by_file = _given_by_file(accounts, deck, self._history.epoch)
+            rows = {number: _whole_rows(own, now) for number, own in by_file.items()}
         except ValueError as error:
-            source = f"source {name!r}" if name else "the source"
-            raise ValueError(f"{source} cannot go on, as {error}") from None
-        rows = {number: now.in_source(own) for number, own in by_file.items()}
-        if now.window:
-            cut = (by_file[n].without(now.in_files(own)).ranges() for n, own in rows.items())
-            self.tokens_again[name] = sum(_in_windows(ranges, now) for ranges in cut)
+            raise ValueError(f"{source_called(name)} cannot go on, as {error}") from None
         return _Given(passes_in(accounts[-1]).start, rows)
+
+
+def _passes_given(rows: Node, given: Mapping[str, _Given]) -> dict[str, float]:
+    nodes = named_nodes(rows)
+    blends = [(name, node) for name, node in nodes if isinstance(node, Blend)]
+    if not blends:
+        return {}
+    (outer, blend), found = blends[-1], {}
+    deals = {name: node for name, node in nodes if isinstance(node, RowDeal)}
+    for place in range(len(blend.inputs)):
+        name = input_name(blend, outer, place)
+        own = {key: deal for key, deal in deals.items() if f"{key}/".startswith(f"{name}/")}
+        taken = sum(given[key].positions(deal) for key, deal in own.items() if key in given)
+        length = sum(deal.deck.positions for deal in own.values())
+        found[name.rpartition("/")[2]] = taken / max(length, 1)
+    return found
+
+
+def _whole_rows(by_file: RowSet, listing: Listing) -> RowSet:
+    """The source's rows that were given. No window of tokens may have been given only in part."""
+    rows = listing.in_source(by_file)
+    if listing.window:
+        cut = by_file.without(listing.in_files(rows))
+        if again := _in_windows(cut.ranges(), listing):
+            raise ValueError(
+                f"windows of {listing.window:,} would bring {again:,} tokens again that this pass "
+                "has given; choose a length that divides the old one, or change it at the end of "
+                f"a pass, or {_NEW_NAME}. A run that reads read_tokens(files) with no length, and "
+                "packs the documents, can change its length at any step"
+            )
+    return rows
 
 
 def _in_windows(tokens: Partitions, listing: Listing) -> int:
@@ -208,9 +238,7 @@ def _given_by_file(accounts: Sequence[Account], deck: Deck, epoch: int) -> dict[
     """By pass, what has been given of the deck's files. It lays each account's deal out again."""
     now = deck.listing
     listings = [_listing_in(account, now) for account in accounts]
-    root: str | None = min((listing.root for listing in (*listings, now)), key=len)
-    if not all(listing.root.startswith(str(root)) for listing in (*listings, now)):
-        root = None  # The data has moved.
+    root = common_root([listing.root for listing in (*listings, now)])
     numbers: dict[Any, int] = {}  # of all files that the source has had
 
     def numbered(listing: Listing) -> tuple[Index, Index]:
@@ -221,15 +249,28 @@ def _given_by_file(accounts: Sequence[Account], deck: Deck, epoch: int) -> dict[
         return np.array(own), reverse
 
     first, given = passes_in(accounts[-1]).start, dict[int, RowSet]()
+    is_over: dict[int, bool] = {}  # by pass, under a `repeat`
     for account, listing in zip(accounts, listings):
         own, reverse = numbered(listing)
         for number in range(first, passes_in(account).stop):
             before = listing.in_source(given.get(number, NO_ROWS).renumbered(reverse))
             counts = _counts_in(saved_deal(account, number).counts, listing, deck)
             left = remaining_rows(account, listing, counts, before, epoch, number)
-            new = listing.in_files(RowSet.of(listing.whole).without(left)).renumbered(own)
-            given[number] = RowSet.of(given.get(number, NO_ROWS), new)
-    reverse = numbered(now)[1]
+            new = listing.in_files(RowSet.of(listing.whole).without(left))
+            is_over[number] = account["repeats"] and not len(left.starts)
+            if is_over[number] and listing.window:  # It has left out what follows the last windows.
+                files = np.arange(len(own))
+                new = RowSet.of(Partitions(files, np.zeros_like(files), np.array(listing.sizes)))
+            given[number] = RowSet.of(given.get(number, NO_ROWS), new.renumbered(own))
+    known = len(numbers)
+    own, reverse = numbered(now)
+    begun = RowSet.of(*(rows for n, rows in given.items() if not is_over[n])).ranges().files
+    if len(begun) and own.max() >= known and (reverse[begun] < 0).all():
+        raise ValueError(
+            "every file that it had begun in this pass is gone or has another size, and its new "
+            "files may hold the same rows; keep the old files until the pass ends, or "
+            f"{_NEW_NAME}"
+        )
     return {number: rows.renumbered(reverse) for number, rows in given.items()}
 
 
@@ -245,10 +286,7 @@ def _listing_in(account: Account, now: Listing) -> Listing:
             "their rows apart; mix each part under a name of its own, and give new data a new name"
         )
     if (listing.window is None) != (now.window is None):
-        raise ValueError(
-            "windows of tokens and documents are different rows; mix it under a new name, which "
-            "starts its first pass"
-        )
+        raise ValueError(f"windows of tokens and documents are different rows; {_NEW_NAME}")
     return listing
 
 
@@ -288,6 +326,11 @@ class _Given:
     @property
     def passes(self) -> range:
         return range(self.first, max(self.rows, default=self.first) + 1)
+
+    def positions(self, deal: RowDeal) -> int:
+        """How many of the deal's positions were given, in all passes together."""
+        left = sum(self.dealt(deal, number).deck.positions for number in self.passes)
+        return self.passes.stop * deal.deck.positions - left
 
     def dealt(self, deal: RowDeal, number: int) -> RowDeal:
         """The deal of a pass, without the rows that were given in it."""

@@ -17,6 +17,7 @@ from feedline.data.columns import Index, Numbers, offsets_of
 from feedline.engine.run import Run
 from feedline.formats.scanned import Scanned
 from feedline.plan.digest import digest
+from feedline.plan.node import Node
 from feedline.sharing.ranges import RowSet, cut_at
 from feedline.sources.cached import CachedRows
 from feedline.sources.custom_rows import FromSource
@@ -25,6 +26,7 @@ from feedline.sources.mapped_files import MappedRows
 from feedline.sources.partitions import Mapper, PartitionedSource, Partitions
 from feedline.sources.tokens import ReadTokens
 from feedline.state.format import describe
+from feedline.storage.store import File
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,21 +56,18 @@ class Listing(PartitionedSource):
     @classmethod
     def of(cls, source: PartitionedSource, whole: Partitions) -> Listing:
         stored, plain, rows = source.file_sizes(), is_plain(source), None
-        if isinstance(source, ReadFiles):
-            files = source.files
-        elif isinstance(source, MappedRows):
-            files, rows = zip(*source.counted_files())
-        elif isinstance(source, FromSource):  # Its bytes are estimates, which new data can change.
+        if isinstance(source, FromSource):  # Its bytes are estimates, which new data can change.
             names = [f"partition {name}" for name in source.names]
             return cls("", whole, names, source.whole.sizes.tolist(), stored, plain)
-        else:
+        if (files := files_in(source)) is None:
             plan = source.cache if isinstance(source, CachedRows) else source
             name = digest(ascii(describe(plan)).encode())
             return cls("", whole, [f"<{name}>"], [0], stored and [sum(stored)], plain)
-        root = files[0].path.removesuffix(files[0].key)
+        if isinstance(source, MappedRows):
+            rows = tuple(count for _, count in source.counted_files())
         names, sizes = [file.key for file in files], [file.size for file in files]
         window = source.window if isinstance(source, ReadTokens) else None
-        return cls(root, whole, names, sizes, stored, plain, rows, window)
+        return cls(root_of(files), whole, names, sizes, stored, plain, rows, window)
 
     @cached_property
     def _content(self) -> bytes:
@@ -128,7 +127,7 @@ class Listing(PartitionedSource):
         ranges, unit = by_file.ranges(), self.window or 1
         firsts = offsets_of(self.rows)[ranges.files]
         starts = (ranges.starts + unit - 1) // unit
-        stops = (ranges.starts + ranges.sizes) // unit
+        stops = np.minimum((ranges.starts + ranges.sizes) // unit, np.take(self.rows, ranges.files))
         return RowSet.of(RowSet(firsts + starts, firsts + stops))
 
     # As a source
@@ -154,6 +153,23 @@ class Listing(PartitionedSource):
         numbers, places = np.unique(files, return_inverse=True)
         bases = [run.origins.base(self.root + self.names[n], self.names[n]) for n in numbers]
         return rows + np.array(bases)[places]  # type: ignore[no-any-return]
+
+
+def files_in(source: Node) -> Sequence[File] | None:
+    """Those of a source whose rows can be told apart by their files."""
+    if isinstance(source, MappedRows):
+        return [file for file, _ in source.counted_files()]
+    return source.files if isinstance(source, ReadFiles) else None
+
+
+def root_of(files: Sequence[File]) -> str:
+    return files[0].path.removesuffix(files[0].key)
+
+
+def common_root(roots: Sequence[str]) -> str | None:
+    """The one that holds all the others, or None if the data has moved."""
+    root = min(roots, key=len)
+    return root if all(other.startswith(root) for other in roots) else None
 
 
 def is_plain(source: PartitionedSource) -> bool:

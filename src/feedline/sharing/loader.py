@@ -191,15 +191,17 @@ class Loader:
             state_dict: From `state_dict()` or `all_ranks.state_dict()`.
             strict: With False, the batch size, pack length, `streams`, weights, named sources and
                 files may differ. Each source goes on with the rows that it has not yet given in its
-                pass, and new files join that pass. The steps count on. A document or a window of
-                tokens that was given only in part comes again whole. Later states of the epoch also
-                carry a short account of each change.
+                pass, and new files join that pass. The steps count on. A document that a pack had
+                cut comes again whole. Later states of the epoch also carry a short account of each
+                change.
 
         Returns:
             What differed, in words.
 
         Raises:
-            ValueError: A state is damaged or from another pipeline, or the files have changed.
+            ValueError: A state is damaged or from another pipeline, or the files have changed. With
+                `strict=False`: the change could repeat rows, as when a source's files are all
+                replaced, or its windows of tokens grow longer within a pass.
         """
         if isinstance(state_dict, Mapping) and state_dict.keys() == {_ALL_RANKS}:
             state_dict = json.loads(state_dict[_ALL_RANKS])
@@ -322,22 +324,20 @@ class LoaderCore:
         differences = saved.differences(self.dataset_plan, self._settings_beside(saved.settings))
         strict = strict and self.strict
         if differences and strict:
-            raise ValueError(
-                f"this state is from another pipeline or other data: {differences[0]}. {_GO_ON}"
-            )
+            told = "; ".join(differences) + (f". {_GO_ON}" if saved.allows_change else "")
+            raise ValueError(f"this state is from another pipeline or other data: {told}")
         plan, cursor, replayed = self.global_plan, START, 0
         if saved.step:
             plan, own = self._plans_after(saved, bool(differences))
             if not differences and (reason := saved.other_weights(own)):
+                differences = saved.changed_weights(self.dataset_plan)
                 if strict:
-                    raise ValueError(f"{reason}. {_GO_ON}")
-                differences = ["a mixture had other weights"]
+                    raise ValueError(f"{'; '.join([*differences, reason])}. {_GO_ON}")
+                differences = differences or ["a mixture had other weights"]
                 plan, own = self._plans_after(saved, changed=True)
             cursor = START.advanced(saved.step)
             if not differences:
                 cursor, replayed = saved.cursor(own)
-            else:
-                differences += plan.repeated_tokens()
         if replayed:
             warn(
                 f"{replayed} of this rank's streams are replayed up to step {saved.step}, as the "

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from feedline.data.cursor import START, Cursor, Json, exact, from_json, to_json
@@ -27,10 +27,18 @@ from feedline.sharing.accounts import (
 )
 from feedline.sharing.batches import SlicedBatches
 from feedline.sharing.deal import deals_in
+from feedline.sharing.differences import (
+    blend_weights,
+    changed_weights,
+    condensed,
+    differences,
+    portable_text,
+)
 from feedline.sharing.due import UntracedError, due_in, note_held
 from feedline.sharing.global_plan import GlobalPlan
 from feedline.sharing.history import History, obstacle_to_change, summed
-from feedline.sharing.passes import Passes
+from feedline.sharing.listing import Listing
+from feedline.sharing.passes import Passes, named_nodes
 from feedline.sharing.place import Place
 from feedline.sharing.ranges import RowSet
 from feedline.sharing.slots import RankBatches
@@ -47,12 +55,15 @@ State = Mapping[str, Any]
 
 
 def description(plan: Node, version: int = VERSION) -> Pipeline:
-    """The dataset's steps, or their digest if they are many."""
-    steps = describe(plan) if version == 1 else _without_limit(describe(plan))
-    portable = [
-        {k: v for k, v in s.items() if v is not None and not k.startswith("code ")} for s in steps
-    ]
-    if len(text := json.dumps(portable, sort_keys=True)) > _LONGEST_DESCRIPTION:
+    """The dataset's steps, each with its source's name, or digests of them if they are many."""
+    steps = describe(plan)
+    if version > 1:
+        names = (name for name, node in named_nodes(plan) if not node.transparent)
+        named = zip(_without_limit(steps), names, strict=True)
+        steps = [step | {"source": name} if name else step for step, name in named]
+        if len(portable_text(steps)) > _LONGEST_DESCRIPTION:
+            steps = condensed(steps)
+    if len(text := portable_text(steps)) > _LONGEST_DESCRIPTION:
         return [{"kind": "pipeline", "digest of all steps and files": digest(text.encode())}]
     return steps
 
@@ -102,6 +113,10 @@ def save(
                 if "accounts" in content and found.is_exact:
                     own |= _stream_progress(found.rows, inner, stream, whole.streams.number)
                 streams[str(stream)] = _sealed(**own)
+    if weights := blend_weights(dataset):
+        content["weights"] = weights
+    if whole.streams.resumption and whole.streams.resumption.passes_given:
+        content["passes_given"] = whole.streams.resumption.passes_given
     return state | {"place": _sealed(cursor=to_json(cursor), **content), "streams": streams}
 
 
@@ -232,21 +247,31 @@ class Saved:
 
     def differences(self, dataset: Node, settings: State) -> list[str]:
         """The differences between this state and a loader with these settings, in words."""
-        saved = [*_without_limit(self._steps), self.settings]
-        ours = [*_without_limit(description(dataset, self.version)), {"kind": "loader", **settings}]
-        before, after = ([step["kind"] for step in steps] for steps in (saved, ours))
-        found: list[str] = []
-        matcher = SequenceMatcher(None, before, after, autojunk=False)
-        for tag, low, high, start, stop in matcher.get_opcodes():
-            if tag == "equal":
-                for number, steps in enumerate(zip(saved[low:high], ours[start:stop]), start + 1):
-                    found += _changed_settings(number, *steps)
-            else:
-                found += [
-                    f"step {n + 1} was {saved[n]['kind']}, and is gone" for n in range(low, high)
-                ]
-                found += [f"step {n + 1}, {ours[n]['kind']}, is new" for n in range(start, stop)]
-        return found
+        saved = [*self._steps, self.settings]
+        ours = [*description(dataset, self.version), {"kind": "loader", **settings}]
+        if self.version == 1:  # Its steps do not name their sources.
+            pairs = enumerate(zip_longest(_without_limit(saved), _without_limit(ours)), 1)
+            return [f"step {n} {text}" for n, pair in pairs if (text := difference(*pair))]
+        if saved == ours:
+            return []
+        found = differences(saved, ours, dataset, self._saved_listings())
+        return found + self.changed_weights(dataset) if found else []
+
+    def changed_weights(self, dataset: Node) -> list[str]:
+        return changed_weights(self._places[0].get("weights", {}), dataset)
+
+    def _saved_listings(self) -> dict[str, Listing]:
+        return {
+            name: Listing.from_text(text, account["root"])
+            for name, account in self._places[0].get("accounts", {}).items()
+            if (text := next(filter(None, self._listings(name)), None))
+        }
+
+    @property
+    def allows_change(self) -> bool:
+        """Whether it tells enough for the epoch to go on under some other settings."""
+        is_new = self.step == (self.history.step if self.history else 0)
+        return is_new or bool({"rows", "accounts"} & self._places[0].keys())
 
     def check_rows(self, dataset: Node, streams: int) -> None:
         """Where only a count of rows is known, all but the batch size must be as it was."""
@@ -255,12 +280,10 @@ class Saved:
             for steps in (self._steps, description(dataset))
         )
         batchings = [step["batch_size"] for step in self._steps if "batch_size" in step]
-        try:
-            check_pipeline(saved, ours)
-            if len(batchings) > 1:
-                check_pipeline(self._steps, description(dataset))
-        except ValueError as error:
-            raise ValueError(f"{error}; {self._only_batch_size}") from None
+        if len(batchings) > 1:
+            saved, ours = self._steps, description(dataset)
+        if found := differences(saved, ours, dataset, {}):
+            raise ValueError(f"{'; '.join(found)}; {self._only_batch_size}")
         if streams != (before := self.settings["streams"]):
             raise ValueError(
                 f"{self._only_batch_size}, so pass streams={before} and use a multiple of that"
@@ -306,7 +329,7 @@ class Saved:
         place = self._places[0]
         if self.history and self.step == self.history.step:
             return self.history  # No batch has been taken since the last change.
-        if not {"rows", "accounts"} & place.keys():
+        if not self.allows_change:
             reason = place.get("refusal", "an earlier release began it")
             raise ValueError(f"this epoch's settings cannot change, as {reason}")
         if "rows" in place:
@@ -364,10 +387,3 @@ def _common_part(state: Any) -> Any:
     if not isinstance(state, Mapping):
         return state
     return {key: value for key, value in state.items() if key not in _OWN_KEYS}
-
-
-def _changed_settings(number: int, saved: State, ours: State) -> Iterator[str]:
-    for name in {**saved, **ours}:
-        before, after = ({"kind": step["kind"], name: step.get(name)} for step in (saved, ours))
-        if found := difference(before, after):
-            yield f"step {number} {found}"
