@@ -287,6 +287,15 @@ def test_repeated_batches_may_have_another_count_in_each_pass(packs):
     assert not packs or seen == {n: 2 * length_of(n) for n in range(1, 600)}
 
 
+def test_a_changed_run_of_one_stream_counts_its_filtered_passes():
+    rows = fl.range(700).shuffle().filter_batches(kept).repeat(2)
+    head = list(islice(first := fl.Loader(rows.batch(8), streams=1), 10))
+    second = fl.Loader(rows.batch(4), streams=1)
+    second.load_state_dict(first.state_dict(), strict=False)
+    assert len(second) == 10 + (1200 - 80) // 4
+    assert Counter(np.concatenate([*head, *second])) == {n: 2 for n in range(700) if kept(n)}
+
+
 @pytest.mark.parametrize("endless", [False, True])
 def test_under_flat_map_the_batch_size_may_change(endless):
     rows = fl.range(300).shuffle().flat_map(lambda n: fl.range(10 * n, 10 * n + n % 4))

@@ -118,7 +118,8 @@ class Deal(Unary):
 
     def behind(self, run: Run) -> Behind:
         """A function from this stream's positions to the sources' rows that they stand for."""
-        source = self.name, run.path[-1] if self.is_repeated else 0
+        # `count` may read the plan of one pass by itself, and the run then has no path.
+        source = self.name, run.path[-1] if self.is_repeated and run.path else 0
         return lambda positions: [(source, positions)]
 
     def _dealt(self, run: Run) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from feedline.data.cursor import Json
@@ -64,9 +64,9 @@ def _by_source(steps: Pipeline) -> dict[str, Pipeline]:
 
 
 def differences(
-    saved: Pipeline, ours: Pipeline, dataset: Node, listings: Mapping[str, Listing]
+    saved: Pipeline, ours: Pipeline, dataset: Node, listing_of: Callable[[str], Listing | None]
 ) -> list[str]:
-    """`ours` describes the dataset, and `listings` has the saved files of some sources."""
+    """`ours` describes the dataset, and `listing_of` gives a source's saved files, if known."""
     kinds = {step["kind"] for step in (*saved, *ours)}
     if "pipeline" in kinds:  # Only a digest of the whole is known.
         return [] if saved == ours else ["the steps, the files or the loader's settings differ"]
@@ -79,8 +79,10 @@ def differences(
     for name, steps in after.items():
         if name not in before:
             continue
-        files = _changed_files(before[name][0], steps[0], listings.get(name), readers.get(name))
-        changes = [f"{source_called(name)} {change}" for change in files]
+        was, now, changes = before[name][0], steps[0], []
+        if any(was.get(key) != now.get(key) for key in _FILE_KEYS):
+            files = _changed_files(was, now, listing_of(name), readers.get(name))
+            changes = [f"{source_called(name)} {change}" for change in files]
         place = f"in {source_called(name)}, " if name else ""
         found += changes
         found += [place + one for one in _changed_steps(before[name], steps, bool(changes))]
@@ -166,8 +168,6 @@ def _changed_files(
     saved: Step, ours: Step, listing: Listing | None, reader: Node | None
 ) -> Iterator[str]:
     """Each change completes a sentence that begins with the source."""
-    if all(saved.get(key) == ours.get(key) for key in _FILE_KEYS):
-        return
     files = files_in(reader) if reader else None
     if not files or "names and sizes" not in saved:
         return

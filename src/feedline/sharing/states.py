@@ -252,20 +252,16 @@ class Saved:
         if self.version == 1:  # Its steps do not name their sources.
             pairs = enumerate(zip_longest(_without_limit(saved), _without_limit(ours)), 1)
             return [f"step {n} {text}" for n, pair in pairs if (text := difference(*pair))]
-        if saved == ours:
-            return []
-        found = differences(saved, ours, dataset, self._saved_listings())
+        found = differences(saved, ours, dataset, self._listing_of)
         return found + self.changed_weights(dataset) if found else []
 
     def changed_weights(self, dataset: Node) -> list[str]:
         return changed_weights(self._places[0].get("weights", {}), dataset)
 
-    def _saved_listings(self) -> dict[str, Listing]:
-        return {
-            name: Listing.from_text(text, account["root"])
-            for name, account in self._places[0].get("accounts", {}).items()
-            if (text := next(filter(None, self._listings(name)), None))
-        }
+    def _listing_of(self, name: str) -> Listing | None:
+        account = self._places[0].get("accounts", {}).get(name)
+        text = account and next(filter(None, self._listings(name)), None)
+        return Listing.from_text(text, account["root"]) if text else None
 
     @property
     def allows_change(self) -> bool:
@@ -282,7 +278,7 @@ class Saved:
         batchings = [step["batch_size"] for step in self._steps if "batch_size" in step]
         if len(batchings) > 1:
             saved, ours = self._steps, description(dataset)
-        if found := differences(saved, ours, dataset, {}):
+        if found := differences(saved, ours, dataset, self._listing_of):
             raise ValueError(f"{'; '.join(found)}; {self._only_batch_size}")
         if streams != (before := self.settings["streams"]):
             raise ValueError(
