@@ -135,7 +135,6 @@ def test_an_interrupt_at_any_line_of_the_executor_loses_no_row(save):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_goes_on_and_leaves_its_parents_cache_alone(save, tmp_path):
     path = save("".join(f"{n}\n" for n in range(3000)), "n.txt")
     dataset = fl.read_text(path).cache(tmp_path / "c").shuffle(9).prefetch()

@@ -190,7 +190,6 @@ def test_a_connection_that_was_passed_in_is_explained(database):
         elements(fl.from_source(Given(sqlite3.connect(database))))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_file_that_was_passed_in_is_refused():
     class Given(Numbered):
         def __init__(self, file):

@@ -17,7 +17,6 @@ from feedline.storage.locations import store_for
 from feedline.storage.store import Store
 
 ROWS = fl.from_tensor_slices({"n": np.arange(20)})
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 
 def in_child(work):
