@@ -13,7 +13,6 @@ namespace {
 
 // Neighbouring columns write to the same cache lines, and this many lines stay in the cache.
 constexpr size_t kTileRows = 128;
-constexpr size_t kTogether = 4;  // columns that are transposed in registers
 constexpr int kExactInFloat = 1 << 24;
 
 // Calls `use` with a zero of the type. Gives its result, or zero for an unknown letter.
@@ -51,46 +50,19 @@ void prefetch(const void* start, size_t size) {
   for (size_t at = 0; at < size; at += 64) PREFETCH(static_cast<const char*>(start) + at);
 }
 
-// Copies a square of values, or a thinner piece at an edge. Compilers turn it into vector shuffles.
-template <class From, size_t Columns, size_t Rows, class To>
-bool transpose(const char* const* from, size_t row, To* to, size_t stride) {
-  From values[Columns][Rows];
-  for (size_t c = 0; c < Columns; ++c)
-    std::memcpy(values[c], from[c] + row * sizeof(From), sizeof values[c]);
-  if constexpr (std::is_floating_point_v<To>) {
-    bool fits = true;
-    for (const auto& column : values)
-      for (const From value : column) fits &= fits_float(value);
-    if (!fits) [[unlikely]]
-      return false;
-  }
-  for (size_t r = 0; r < Rows; ++r) {
-    To across[Columns];
-    for (size_t c = 0; c < Columns; ++c) across[c] = static_cast<To>(values[c][r]);
-    std::memcpy(to + (row + r) * stride, across, sizeof across);
-  }
-  return true;
-}
-
-// Stacks `count` rows of some columns of one type, and asks for their `next` rows meanwhile.
-template <class From, size_t Columns, class To>
-bool stack_columns(const NumberColumn* columns, size_t first, size_t count, size_t next, To* to,
-                   size_t stride) {
+template <class From, class To>
+bool copy_strided(const char* from, size_t count, To* to, size_t stride) {
   if constexpr (std::is_floating_point_v<From> && !std::is_floating_point_v<To>) {
     return false;
   } else {
-    const char* from[Columns];
-    for (size_t c = 0; c < Columns; ++c) {
-      from[c] = static_cast<const char*>(columns[c].values);
-      from[c] += (columns[c].offset + first) * sizeof(From);
-      prefetch(from[c] + count * sizeof(From), next * sizeof(From));
+    for (size_t i = 0; i < count; ++i) {
+      const From value = load<From>(from + i * sizeof(From));
+      if constexpr (std::is_floating_point_v<To>)
+        if (!fits_float(value)) [[unlikely]]
+          return false;
+      to[i * stride] = static_cast<To>(value);
     }
-    bool fits = true;
-    size_t row = 0;
-    for (; row + kTogether <= count; row += kTogether)
-      fits &= transpose<From, Columns, kTogether>(from, row, to, stride);
-    for (; row < count; ++row) fits &= transpose<From, Columns, 1>(from, row, to, stride);
-    return fits;
+    return true;
   }
 }
 
@@ -98,22 +70,17 @@ bool stack_columns(const NumberColumn* columns, size_t first, size_t count, size
 // nor any writes to `next_to`, so it asks for those meanwhile.
 template <class To>
 bool stack_tile(const Unstacked& rows, size_t start, To* to, const To* next_to) {
-  const size_t count = std::min(kTileRows, rows.count - start), width = rows.columns.size();
+  const size_t count = std::min(kTileRows, rows.count - start);
   const size_t next = std::min(kTileRows, rows.count - start - count);
-  for (size_t at = 0; at < width;) {
-    const NumberColumn* const columns = &rows.columns[at];
-    const auto alike = [&](const NumberColumn& other) { return other.type == columns->type; };
-    const bool together = at + kTogether <= width && std::all_of(columns, columns + kTogether, alike);
-    const size_t taken = together ? kTogether : 1;
-    if (next_to) prefetch(next_to + at * next, taken * next * sizeof(To));
-    const bool fits = with_type(columns->type, [&]<class From>(From) {
-      const auto stack = together ? stack_columns<From, kTogether, To> : stack_columns<From, 1, To>;
-      return stack(columns, rows.first + start, count, next, to + at, width);
+  return std::ranges::all_of(rows.columns, [&](const NumberColumn& column) {
+    if (next_to) prefetch(std::exchange(next_to, next_to + next), next * sizeof(To));
+    return with_type(column.type, [&]<class From>(From) {
+      const char* from = static_cast<const char*>(column.values);
+      from += (column.offset + rows.first + start) * sizeof(From);
+      prefetch(from + count * sizeof(From), next * sizeof(From));
+      return copy_strided<From>(from, count, to++, rows.columns.size());
     });
-    if (!fits) return false;
-    at += taken;
-  }
-  return true;
+  });
 }
 
 }  // namespace

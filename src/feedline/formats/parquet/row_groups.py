@@ -187,6 +187,8 @@ class RowGroup:
         self._unit = max(1, min(MIB * count // encoded, 4 * MIB * count // size, 1 << 15))
         options = reader.options
         block = block_bytes(options, len(sizes), size / count)
+        if reader.to_end and size <= 2 * options.largest_block:
+            block = max(block, size)  # Threads that each have a row group never wait for another.
         self.block_rows = max(1, block * count // size)
         # Longer batches decode faster, since a column's dictionary then stays in the cache.
         room = options.memory_limit // (16 * max(options.threads, options.sharers))
