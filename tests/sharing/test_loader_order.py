@@ -53,3 +53,10 @@ def test_recorded_states_go_on_in_their_own_order(version, tmp_path):
         if saved := recorded(version).get(name):
             (loader := fl.Loader(batches)).load_state_dict(saved["state"])
             assert digest(loader, 20) == saved["rest"], name
+
+
+def test_recorded_states_can_change_course(tmp_path):
+    for name, batches in pipelines(tmp_path).items():
+        saved = recorded(2)[name]
+        (loader := fl.Loader(batches, streams=2)).load_state_dict(saved["state"], strict=False)
+        assert digest(loader, 20) == saved["rest on two streams"], name
