@@ -110,7 +110,8 @@ def test_workers_open_a_source_themselves(tmp_path):
         def read(self, name, start, stop):
             self.file.seek(8 * (start + 30 * (name == "high")))
             ids = np.frombuffer(self.file.read(8 * (stop - start)), np.int64)
-            return {"id": ids, "pid": ids * 0 + os.getpid()}
+            pids = np.where(ids, os.getpid(), 0)  # Every copy must give the same first row.
+            return {"id": ids, "pid": pids}
 
     np.arange(50).tofile(tmp_path / "ids")
     rows = fl.from_source(Lines(tmp_path / "ids")).to_ray().take_all()

@@ -120,7 +120,7 @@ class Origins:
 
 def _takes_defaults(source: str) -> bool:
     """Whether the function that made a source has `defaults=`. Most that read no file do not."""
-    return source == "<from_arrow>" or not source.startswith("<")
+    return source in ("<from_arrow>", "<from_ray>") or not source.startswith("<")
 
 
 def _with_nested_remedy(reason: str, path: list[Any]) -> str:

@@ -117,7 +117,7 @@ class BucketBySequenceLength(ByLength):
     axes: Axes | None = tuning(None)
 
     @property
-    def pads(self) -> bool:
+    def pads(self) -> bool:  # type: ignore[override]
         return self.padded is not None
 
     def with_masks(self) -> Self:
