@@ -40,11 +40,13 @@ JOBS = [
     Job("Writing TFRecord", "write"),
     Job("JPEGs of 500 px, randomly cropped", "images-500", "images-1500", True),
     Job("Large JPEGs, your own scale and bicubic", "images-bicubic"),
+    Job("timm's whole training recipe", "images-timm", None, True),
     Job("Segments of FLAC recordings", "audio-segments"),
     Job("JPEGs from a server 50 ms away", "remote-tfrecord", "remote-parquet"),
     Job("Text to packed tokens", "tokenize-fast", "tokenize-fast-short", True),
     Job("Words to padded ids", "words"),
     Job("Arrays in memory", "in-memory"),
+    Job("A Hugging Face dataset, shuffled", "indexable"),
     Job("A Python function on each row", "map"),
     Job("A loader on one rank", "loader-csv", "loader-tfrecord"),
 ]
