@@ -216,11 +216,14 @@ class Deck:
         """The windows of a span of the order's rows. They are cut between partitions."""
         first, last, start, stop = span.start, span.stop, positions.start, positions.stop
         rows, window = order.partitions.bounds, self.window_rows(groups)
-        low, high = int(rows.searchsorted(first, "right")) - 1, int(rows.searchsorted(last))
         first_window = window
         if self.counts and self.counts.are_weights and groups > 1:
             # Other groups may borrow the first few packs, and should not read much for those.
             first_window = min(len(span) // 16, window)
+        if len(span) <= first_window:  # as in every pass over a tiny source
+            yield Window(order.partitions.between(first, last), first, start, stop)
+            return
+        low, high = int(rows.searchsorted(first, "right")) - 1, int(rows.searchsorted(last))
         ends = _next_bounds(rows, range(first + first_window, last, window))
         together = -(-_SIDE_BY_SIDE // groups)  # A window has a multiple of so many partitions.
         inner = np.unique((ends - low) // together * together + low)

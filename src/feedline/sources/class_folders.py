@@ -134,10 +134,12 @@ class Layout:
 
     def links_to_nothing(self) -> list[str]:
         """Those that may have been class folders. Only a local disk has links."""
+        if not self._store.is_local:
+            return []
         roots = [self._root, *map(self._within, self._splits), *filter(None, [self._training])]
         return [
             root + name
-            for root in roots * self._store.is_local
+            for root in roots
             for name in self._store.list_folder(root)[root].files
             if extension(name) not in KNOWN and not _is_hidden(name)
             if not os.path.exists(self._store.anchored(root + name))
