@@ -33,6 +33,7 @@ EXEMPT = {
         "test_an_image_folder_is_balanced_without_reading_it",
         "test_ranks_decode_only_their_own_rows_with_no_counting",
         "test_from_indexable_fetches_only_the_rows_that_are_due",
+        "test_a_reader_does_not_decode_what_is_dropped",
     ],
     ONE_ROW: [
         # These look at the size of a function's batches.
@@ -45,7 +46,8 @@ EXEMPT = {
         # A state holds no data, so a restored pass knows no earlier element's type.
         "test_results_must_keep_one_type",
         "test_faults_that_are_no_rows_still_raise",
-        # Nor does it know which series have ended.
+        # Nor does it know the values that a narrowing has merged, or which series have ended.
+        "test_the_error_comes_at_one_row_for_any_block_size",
         "test_the_remedies_for_rows_that_are_not_grouped_work",
         # A generator that can be read only once cannot be resumed.
         "test_repr_uses_up_no_generator",
@@ -57,8 +59,15 @@ EXEMPT = {
         "test_a_function_inside_an_object_counts_by_its_code",
         "test_the_draft_of_a_killed_builder_is_removed",
         "test_threads_fetch_a_files_blocks_in_any_order",
+        "test_long_work_reports_when_asked_and_a_log_is_otherwise_left_alone",
+        "test_a_cache_shows_a_bar_only_to_a_loop_that_waits",
+        # Restoring is for one thread at a time.
+        "test_a_shared_iterator_gives_each_row_once_or_refuses",
         # These count processes, calls or skipped rows. A restore repeats what was read ahead.
         "test_processes_keep_the_order_and_report_failures",
+        "test_a_batch_function_runs_in_order_on_the_callers_thread_and_owns_its_arrays",
+        "test_calls_after_an_error_get_unchanged_text",
+        "test_an_image_folder_is_balanced_without_reading_it",
         "test_choosing_by_position_calls_a_cached_function_once_for_each_row",
         "test_one_pool_serves_all_steps_and_epochs_until_the_dataset_goes",
         "test_ranks_decode_only_their_own_rows_with_no_counting",

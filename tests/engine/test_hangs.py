@@ -105,6 +105,8 @@ def test_an_iterator_may_be_collected_on_its_own_thread():
     assert started and not any(thread.is_alive() for thread in started)
 
 
+# An interrupt may land in a generator that is being closed, where Python can only report it.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_at_any_line_of_the_executor_loses_no_row(save):
     dataset = (
         fl.read_text(save("".join(f"{n}\n" for n in range(40)), "n.txt")).shuffle(2).prefetch()
