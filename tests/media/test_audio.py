@@ -244,3 +244,10 @@ def test_a_failing_store_is_no_bad_row(format, monkeypatch):
     monkeypatch.setattr(File, "peek", failing)
     with pytest.raises(ConnectionError):
         list(decoded(["talk"], root="memory://failing").ignore_errors())
+
+
+def test_a_tag_that_is_not_utf8_fails_no_recording(tmp_path):
+    file = encoded("m4a", tone(16000).astype(np.float32), 16000, tmp_path)
+    assert b"Lavf" in file
+    (plain,), (odd,) = decoded([file]), decoded([file.replace(b"Lavf", b"L\xe4vf")])
+    assert len(plain) >= 8000 and np.array_equal(plain, odd)

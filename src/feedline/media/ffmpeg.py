@@ -23,6 +23,8 @@ _ONLY_AUDIO = {
     "format_whitelist": "aac,amr,asf,flac,matroska,mov,mp3,ogg,wav",
     "protocol_whitelist": "none",
 }
+# Before version 19, PyAV fails on a tag that is not UTF-8. Python 3.11 has no later one.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 # Seconds decoded before a segment. A frame of an MP3 at a low bit rate borrows from that far back.
 _LEAD_IN = 2
 _SLACK = 0.2  # seconds by which a sound file's packets may fall short of its stated length
@@ -33,7 +35,7 @@ _MOST_PADDING = 4096  # samples with which an AAC encoder fills its last frames
 def demuxed(file: BinaryIO) -> Iterator[Recording]:
     tagged = _has_length_tag(file)
     try:
-        with av.open(file, "r", options=_ONLY_AUDIO, metadata_errors="replace") as container:
+        with av.open(file, "r", options=_ONLY_AUDIO, **_ANY_TAGS) as container:
             yield _Track(container, tagged)
     except av.FFmpegError as error:
         raise damaged(str(error.strerror)) from None
@@ -62,7 +64,7 @@ class _Track:
         self._container, self._stream = container, container.streams.audio[0]
         self._format = container.format.name.partition(",")[0]
         self._stream.codec_context.thread_count = 1  # The run has a thread for each core.
-        self.rate: int = self._stream.rate
+        self.rate: int = self._stream.codec_context.rate
         self.frames: int | None = None
         self._stated_end = 0.0  # in seconds, of the longest of all tracks
         if tagged or self._format in ("mov", "matroska", "flac"):
@@ -82,7 +84,7 @@ class _Track:
         # Each of chained Ogg streams has a clock of its own, so those are read from the start.
         if (lead := start / self.rate - _LEAD_IN) > 0 and self._format != "ogg":
             if self._stated_end and lead > self._stated_end:
-                return np.zeros((0, stream.channels), np.float32)
+                return np.zeros((0, stream.codec_context.channels), np.float32)
             self._container.seek(first + int(lead / stream.time_base), stream=stream)
             place = None
         parts: list[Array] = []
@@ -103,7 +105,7 @@ class _Track:
             if count is not None and place >= start + count:
                 break
         if not parts:
-            return np.zeros((0, stream.channels), np.float32)
+            return np.zeros((0, stream.codec_context.channels), np.float32)
         samples: Array = np.concatenate(parts, axis=1).T[:count]
         excess = start + len(samples) - (self.frames or 0)
         if self._format == "mov" and self.frames and 0 < excess <= _MOST_PADDING:
