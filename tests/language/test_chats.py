@@ -17,6 +17,7 @@ _ODD = ["", "", " ", "\n", '"', "é数🙂", "<|eot|>", "<|open|>assistant\n", "
 
 
 def byte_tokenizer(template, tags=False):
+    pytest.importorskip("transformers")
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 

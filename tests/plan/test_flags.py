@@ -560,8 +560,9 @@ def test_no_field_that_a_node_gives_would_be_refused(name, tmp_path):
 def test_every_flag_and_every_node_has_a_case():
     """The nodes that deal rows to ranks and workers are tested with those."""
     elsewhere = "feedline.sharing", "feedline.integrations"
+    need_extras = "huggingface", "training.adapters", "storage.delta", "storage.iceberg"
     for module in pkgutil.walk_packages(fl.__path__, "feedline."):
-        if not module.name.startswith((*elsewhere, "feedline.hugging", "feedline.training.adapt")):
+        if not module.name.startswith((*elsewhere, *(f"feedline.{name}" for name in need_extras))):
             importlib.import_module(module.name)
     classes = [Node]
     for kind in classes:

@@ -184,6 +184,7 @@ def test_advice_for_a_slow_indexable(spend):
 
 
 def test_a_slow_tokenizer_is_named(spend, monkeypatch):
+    pytest.importorskip("tokenizers")
     from tokenizers import Tokenizer, models
 
     from feedline.language.tokenize import Tokenize

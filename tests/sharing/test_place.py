@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import threading
+import time
 import weakref
 from itertools import islice
 
@@ -198,5 +199,9 @@ def test_a_pass_that_its_own_function_refers_to_is_collected():
     assert [next(job.batches).tolist() for _ in range(20)][-1] == [152, 154, 156, 158]
     alive = weakref.ref(job)
     del job
-    gc.collect()
+    for _ in range(100):  # A thread that is reading ahead holds the function until it is done.
+        gc.collect()
+        if alive() is None:
+            break
+        time.sleep(0.05)
     assert alive() is None

@@ -1,5 +1,6 @@
 """`fl.Source`: the programs that users write first, and sources that are wrong."""
 
+import gc
 import io
 import multiprocessing
 import pickle
@@ -20,6 +21,12 @@ from feedline.integrations.workers import share_of
 from feedline.plan.node import plan_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Nobody closes a connection.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def collect_connections():
+    yield
+    gc.collect()
 
 
 class Numbered(fl.Source):

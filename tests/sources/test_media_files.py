@@ -155,9 +155,7 @@ def test_remote_folders_and_arrays(tmp_path):
 )
 def test_npy_rows(array, tmp_path):
     for number, part in enumerate([array[:2], array[:0], array[2:]]):
-        np.save(
-            tmp_path / f"{number}.npy", np.asfortranarray(part) if np.isfortran(array) else part
-        )
+        np.save(tmp_path / f"{number}.npy", np.asfortranarray(part) if array.flags.fnc else part)
     rows = fl.read_npy(tmp_path)
     assert len(rows) == 5 and everywhere(rows) == array.tolist()
     assert elements(rows.shuffle()) == elements(fl.from_tensor_slices(array).shuffle())

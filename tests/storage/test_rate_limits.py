@@ -48,6 +48,7 @@ def test_a_wait_without_end_is_an_error(web, clock):
 
 
 def test_the_answers_of_other_libraries_are_understood():
+    pytest.importorskip("s3fs")
     from botocore.exceptions import ClientError
     from s3fs.errors import translate_boto_error
 
