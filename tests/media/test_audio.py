@@ -123,6 +123,8 @@ def test_segments_are_the_recordings_own_samples(kind, tmp_path):
     sound = chirp(rate, 8)
     [whole] = decoded([file := encoded(kind, sound, rate, tmp_path)])
     delay = {"untagged": 1105, "aac": 1024}.get(kind, 0)  # These cannot state the encoder's.
+    if kind == "mp3":  # PyAV 19 writes a tag that states only a part of it.
+        delay = len(soundfile.read(tmp_path / kind)[0]) - len(sound)
     assert len(whole) == len(sound) or (delay and len(whole) >= len(sound) + delay)
     assert np.abs(whole[delay:][: len(sound)] - sound).mean() < 0.03
     found = segments(file, [np.nan, 0.5, 4.25, 6.0], [1, 2, 0.5, np.nan])
