@@ -99,6 +99,7 @@ def test_one_large_file_is_shared_out(ray, tmp_path):
     assert found["pid"][0] != found["pid"][-1]
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # Like a user's, this source closes nothing.
 def test_workers_open_a_source_themselves(tmp_path):
     class Lines(fl.Source):
         def __init__(self, path):

@@ -358,9 +358,10 @@ class RowDeal(Deal):
                 prepare, jobs, count, executor=threads, size_of=lambda _: size, background=True
             )
 
-        if self.deck.partitions.rows > 4 * rows * groups:
+        if self.deck.is_remote or self.deck.partitions.rows > 4 * rows * groups:
             return ahead(windows)
-        # A look at the first batch must not read most of the input.
+        # A look at the first batch must not read most of a small input. A remote one reads ahead
+        # all the same, or the loop would stand still for the whole download of the second window.
         return chain_iterables(ahead(islice(windows, 1)), _lazily(partial(ahead, windows)))
 
     def piece(
