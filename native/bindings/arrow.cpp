@@ -59,9 +59,7 @@ void bind_arrow(nb::module_& module) {
   nb::class_<ArrowColumns>(module, "ArrowColumns")
       .def("stack", stack)
       .def_ro("rows", &ArrowColumns::rows)
-      .def_prop_ro("width", [](const ArrowColumns& self) { return self.columns.size(); })
-      .def_prop_ro("always_fit",
-                   [](const ArrowColumns& self) { return self.slice(0, 0).always_fits(); });
+      .def_prop_ro("width", [](const ArrowColumns& self) { return self.columns.size(); });
   module.def("arrow_columns", arrow_columns);
   module.def("column_chunks", [](Data footer) {
     auto chunks = sized(footer.bytes().size(), [&] { return column_chunks(footer.bytes()); });

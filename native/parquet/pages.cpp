@@ -14,7 +14,7 @@ enum { kType = 1, kUncompressedSize, kCompressedSize };  // the numbers in a Pag
 enum { kV1Header = 5, kDictionaryHeader = 7, kV2Header = 8 };  // the structs, of which it has one
 
 constexpr size_t kHead = 256;           // holds a page's header
-constexpr size_t kJoined = 256 << 10;   // Columns are decompressed once they come to this.
+constexpr size_t kJoined = 1 << 20;     // Columns are decompressed once they come to this.
 constexpr size_t kMostPage = 64 << 20;
 constexpr size_t kMostSpare = 1 << 20;  // of decoded bytes that wait for a later batch
 constexpr size_t kMostKept = 4 << 20;   // of a thread's buffer, between batches
@@ -182,10 +182,10 @@ class Batch {
     const bool joined = codec_ != kUncompressed && header.is_compressed && compressed;
     require(joined || compressed == size);
     // The first page of a stream needs no `stands_alone`, which is slow if it compresses well.
-    const bool leads = codec_ == kSnappy && size >= kJoined / 2 && compressed < size - size / 16;
+    const bool leads = codec_ == kSnappy && size >= kJoined / 8 && compressed < size - size / 16;
     // A dictionary that is decompressed with all of its column's pages need not be copied.
     const bool within = !pages_.empty() && pages_.back().column == &column;
-    if (leads || size_ + stored_.size() >= (within ? 6 : 1) * kJoined) flush();
+    if (leads || size_ + stored_.size() >= (within ? 2 : 1) * kJoined) flush();
 
     pages_.push_back({header, &column, output, joined, stored_.size(),
                       joined ? size_ : stored_.size() + header.level_bytes,

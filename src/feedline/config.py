@@ -62,7 +62,7 @@ class Options:
         However few rows a gather takes, they lie all over the window, so the processor's cache
         loads most of it. Stacking columns on the way needs one block, and is worth a larger one.
         """
-        return (5 if stacking else 3) * self.largest_block
+        return (6 if stacking else 3) * self.largest_block
 
     @cached_property
     def block_bytes(self) -> int:

@@ -10,6 +10,7 @@ import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -519,7 +520,7 @@ def test_stacking_agrees_with_numpy(seed):
     kinds = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
     for _ in range(30):
         rows, skipped = random.integers(1, 300), random.integers(3)
-        chosen = random.choice(kinds, random.integers(1, 4))
+        chosen = random.choice(kinds, random.integers(1, 4)).repeat(random.choice([1, 4, 9]))
         columns = [
             random.integers(0 if kind[0] == "u" else -100, 100, rows + skipped).astype(kind)
             for kind in chosen
@@ -534,6 +535,22 @@ def test_stacking_agrees_with_numpy(seed):
 def test_stacking_leaves_changed_or_missing_values_to_select(column):
     batch = pa.record_batch({"a": column, "b": np.zeros(len(column), "f")})
     assert Stack.of([0, 1], batch.schema.types).matrix(batch) is None
+
+
+@pytest.mark.parametrize(("kind", "value"), [("f8", -1e300), ("i4", 2**24 + 1), ("u8", 2**63)])
+def test_stacking_notices_a_changed_value_in_any_place(kind, value):
+    for row, column in product([0, 3, 127, 128, 298], range(6)):
+        values = np.zeros((6, 299), kind)
+        values[column, row] = value
+        batch = pa.record_batch([*values, np.zeros(299, "f")], list("abcdefg"))
+        assert Stack.of(range(7), batch.schema.types).matrix(batch) is None
+
+
+def test_stacking_keeps_large_values_that_float32_holds():
+    values = np.tile([np.nan, np.inf, -np.inf, 2.0**100, 0.5], (4, 1))
+    batch = pa.record_batch(list(values), list("abcd"))
+    stacked = Stack.of(range(4), batch.schema.types).matrix(batch)
+    np.testing.assert_array_equal(stacked.values, values.T)
 
 
 @pytest.fixture
@@ -553,7 +570,7 @@ def numbers(tmp_path):
 @pytest.mark.parametrize("buffer", [1, 40, 300, None])
 def test_a_shuffle_stacks_each_row_into_its_place(numbers, monkeypatch, cycle, share, buffer):
     rows = fl.read_parquet(numbers, cycle_length=cycle, block_length=share).select(
-        "n", i=["small", "n"], again=["small", "n"], f=["f", "gaps", "small"], d=["double", "f"]
+        "n", i=["small", "n"], again=["small", "n"], f=["f", "gaps", "small"], d="double"
     )
     listed, order = elements(rows.with_origin()), elements(fl.range(2601).shuffle(buffer))
     kernel, calls = _native.gather_stacking, []
@@ -562,6 +579,24 @@ def test_a_shuffle_stacks_each_row_into_its_place(numbers, monkeypatch, cycle, s
         with fl.options(**settings):
             assert elements(rows.shuffle(buffer).with_origin()) == [listed[n] for n in order]
         assert calls or buffer is None
+
+
+def test_large_windows_resume_and_never_reuse_the_memory_of_a_batch_that_is_kept(tmp_path):
+    values = np.arange(200_000 * 64).reshape(-1, 64)
+    names = list(map(str, range(64)))
+    pq.write_table(pa.table(list(values.T), names), tmp_path / "a.parquet", row_group_size=45_000)
+    expected = [values[rows] for rows in fl.range(len(values)).shuffle(16_000).batch(5000)]
+
+    def batches():
+        return iter(fl.read_parquet(tmp_path).select(x=names).shuffle(16_000).batch(5000))
+
+    kept = [batch["x"] for batch in islice(batches(), 0, None, 25)]
+    for step in 5, 6, 11:  # A window of 56,000 rows is given in two halves.
+        iterator, resumed = batches(), batches()
+        given = list(islice(iterator, step))
+        resumed.load_state_dict(iterator.state_dict())
+        assert np.array_equal([batch["x"] for batch in [*given, *resumed]], expected)
+    assert np.array_equal(kept, expected[::25])
 
 
 def test_a_shuffle_that_stacks_resumes_and_gives_batches_of_their_own(numbers):

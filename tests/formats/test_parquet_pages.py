@@ -35,7 +35,7 @@ def compare(path, footer, fields, step):
     with pa.OSFile(str(path)) as stream:
         for group in np.flatnonzero(np.diff(footer.starts)).tolist():
             truth = None
-            for batch in decoded_batches(stream, footer, group, fields, step):
+            for batch in decoded_batches(stream, footer, group, fields, step, step % 2 == 1):
                 if truth is None:
                     reader = pq.ParquetFile(path, page_checksum_verification=True).reader
                     truth = reader.iter_batches(step, [group], leaves, use_threads=False)

@@ -179,12 +179,12 @@ class OrderedMap(Generic[Item, Result]):
         self._tasks: deque[tuple[Task[Any], Reservation | None]] = deque()
         self._drawing = threading.Lock()  # It stays held once the items have ended or failed.
         if background:
-            self._request()
+            self.request()
 
     def __iter__(self) -> Iterator[Result]:
         try:
             while True:
-                while self._request():
+                while self.request():
                     pass
                 result = self._tasks[0][0].result()
                 self._tasks.popleft()
@@ -192,7 +192,7 @@ class OrderedMap(Generic[Item, Result]):
                     return
                 self._allowed += 1
                 if self._background:
-                    self._request()
+                    self.request()
                 yield result
         finally:
             self.close()
@@ -203,7 +203,7 @@ class OrderedMap(Generic[Item, Result]):
             task.cancel()
         self._tasks.clear()
 
-    def _request(self) -> bool:
+    def request(self) -> bool:
         """Starts on the next item if there is room. Returns whether to ask again at once."""
         waiting, budget = len(self._tasks), self._budget
         if waiting >= min(self.ahead, self._allowed):
@@ -239,7 +239,7 @@ class OrderedMap(Generic[Item, Result]):
         if (item := next(self._items, _END)) is _END:
             return _END
         self._drawing.release()
-        self._request()
+        self.request()
         return self._call(item, reservation)
 
     def _call(self, item: Item, reservation: Reservation | None) -> Result:

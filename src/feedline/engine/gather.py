@@ -8,13 +8,13 @@ from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from feedline import _native
 from feedline.data.block import Block, Keys, join
 from feedline.data.columns import Column, Index, Numbers, Strings, raw_bytes
 from feedline.data.cursor import START, Cursor
 from feedline.data.lists import Lists, concat, kind_of
+from feedline.data.spare_memory import allocate
 from feedline.data.structure import Nest, leaves, map_leaves
 from feedline.data.unstacked import Unstacked
 
@@ -192,8 +192,7 @@ class Gatherer:
             for p in parts
         ]
         dtype, (width,) = parts[0].dtype, parts[0].shape
-        # From Arrow's pool, since malloc would keep a few freed windows for each thread.
-        memory = pa.allocate_buffer(len(index) * width * dtype.itemsize)
+        memory = allocate(len(index) * width * dtype.itemsize)
         rows = np.frombuffer(memory, np.uint8).reshape(len(index), -1)
         _native.gather_stacking(rows, views, index, self._rotations)
         return Numbers(rows.view(dtype))

@@ -86,6 +86,11 @@ def shuffled(
 
     results = run.map(gather, work(number), ramp=True, trivial=lambda j: j[0].nbytes <= _SMALL)
     for block in results:
-        if block.nbytes > run.options.whole_window():  # Fewer of these are held at once.
-            results.ahead = 1 + run.options.threads // 2
-        yield block
+        if block.nbytes <= run.options.whole_window():
+            yield block
+            continue
+        # Fewer of these are held at once: the next is begun only when the one before is let go.
+        results.ahead = max(1, run.options.threads // 2)
+        yield block.slice(0, len(block) // 2)
+        results.request()
+        yield block.slice(len(block) // 2)

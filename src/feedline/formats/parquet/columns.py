@@ -113,21 +113,23 @@ class Stack:
 
     positions: Index
     dtype: np.dtype[Any]
+    is_exact: bool  # whether `dtype` holds every value of the columns' types
 
     @classmethod
     def of(cls, positions: Sequence[int], kinds: Sequence[pa.DataType]) -> Self | None:
         if not all(map(is_number, kinds)):
             return None
-        dtype = np.result_type(*(from_arrow(pa.nulls(0, kind)).dtype for kind in set(kinds)))
-        return cls(np.array(positions, np.int64), np.dtype("f4") if dtype.kind == "f" else dtype)
+        common = np.result_type(*(from_arrow(pa.nulls(0, kind)).dtype for kind in set(kinds)))
+        dtype = np.dtype("f4") if common.kind == "f" else common
+        return cls(np.array(positions, np.int64), dtype, dtype == common)
 
     def matrix(self, batch: pa.RecordBatch, later: bool = False) -> Numbers | None:
         """None if there are nulls or a value would change, which is for `select` to deal with.
 
-        With `later`, columns whose values need no check are left for a shuffle to stack.
+        With `later`, which needs `is_exact`, the columns are left for a shuffle to stack.
         """
         columns = _native.arrow_columns(batch, self.positions, _ARROW_LETTERS[self.dtype.str[1:]])
-        if columns and later and columns.always_fit:
+        if columns and later:
             return Unstacked(columns, range(len(batch)), self.dtype)
         data = columns.stack(0, len(batch)) if columns else None
         return None if data is None else Numbers(data.view(self.dtype).reshape(len(batch), -1))

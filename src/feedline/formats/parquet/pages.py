@@ -4,15 +4,26 @@ It reports no damage. At anything that is unsound or unusual it stops, and PyArr
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
 
+import cramjam
 import pyarrow as pa
 
 from feedline import _native
+from feedline.data.spare_memory import allocate
 from feedline.formats.parquet.footer import ColumnChunk, Footer
 from feedline.formats.parquet.sizes import Field
 
+
+def _from_snappy(compressed: memoryview, size: int) -> pa.Buffer:
+    """cramjam is nearly twice as fast as PyArrow on pages that compress."""
+    made = pa.allocate_buffer(size)
+    return made[: cramjam.snappy.decompress_raw_into(compressed, made)]
+
+
 # The numbers of codecs, physical types and encodings follow parquet.thrift.
-_CODECS = {0: None, 1: "snappy", 6: "zstd"}
+_CODECS = {0: None, 1: _from_snappy, 6: partial(pa.decompress, codec="zstd")}
 _ENCODINGS = 1 << 0 | 1 << 2 | 1 << 3 | 1 << 4 | 1 << 8  # plain, dictionaries, and those of levels
 # By the id of an Arrow type: its physical type, and the Arrow type that is laid out as that is.
 _STORED = {
@@ -25,9 +36,17 @@ _STORED = {
 
 
 def decoded_batches(
-    stream: pa.OSFile, footer: Footer, group: int, fields: Sequence[Field], rows: int
+    stream: pa.OSFile,
+    footer: Footer,
+    group: int,
+    fields: Sequence[Field],
+    rows: int,
+    one_buffer: bool = False,
 ) -> Iterator[pa.RecordBatch]:
-    """The first batches of a row group that the decoder can give: all, some or none."""
+    """The first batches of a row group that the decoder can give: all, some or none.
+
+    With `one_buffer`, any column of a batch keeps the memory of all alive.
+    """
     if not (fields and all(field.is_number for field in fields)):
         return
     left, size = int(footer.starts[group + 1] - footer.starts[group]), stream.size()
@@ -51,12 +70,12 @@ def decoded_batches(
         layouts.append(layout)
 
     schema, decoder = pa.schema(described), _native.PageDecoder(columns, codec, left)
-    decompress = pa.Codec(_CODECS[codec]).decompress if codec else None
     while count := min(rows, left):
-        buffers = [pa.allocate_buffer(count * width) for _, _, width, _ in columns]
+        sizes = [count * layout.byte_width for layout in layouts]
+        buffers = _parts_of_one(sizes) if one_buffer else list(map(pa.allocate_buffer, sizes))
         try:
-            bitmaps = decoder.read(stream.fileno(), count, buffers, decompress)
-        except (pa.ArrowException, OSError):
+            bitmaps = decoder.read(stream.fileno(), count, buffers, _CODECS[codec])
+        except (cramjam.DecompressionError, pa.ArrowException, OSError):
             return
         if bitmaps is None:
             return
@@ -69,3 +88,9 @@ def decoded_batches(
             )
         left -= count
         yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _parts_of_one(sizes: Sequence[int]) -> list[pa.Buffer]:
+    """Each part begins at a multiple of 8 bytes."""
+    *starts, end = accumulate((size + size % 8 for size in sizes), initial=0)
+    return list(map(allocate(end).slice, starts, sizes))

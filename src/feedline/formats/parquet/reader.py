@@ -69,7 +69,8 @@ class Parquet(Format):
 
     def for_shuffle(self, window: int, options: Options) -> "Parquet":
         kinds = [self._schema.types[name] for name in self._projection.names]
-        if not (self._stacks and all(map(is_number, kinds))):
+        exact = self._stacks and all(stack.is_exact for stack in self._stacks.values())
+        if not (exact and all(map(is_number, kinds))):
             return self
         matrices = sum(len(s.positions) * s.dtype.itemsize for s in self._stacks.values())
         row_bytes = matrices + 8 * (len(self._projection.unstacked) + 1)
@@ -116,7 +117,8 @@ class Parquet(Format):
         stored = self._schema.fields(file, footer)
         names = [name for name in self._projection.names if name in stored] or [ANY]
         fields = [stored[name] for name in names]
-        for groups in row_groups(file, footer, fields, options, footer.group_of(start.row), stop):
+        first = footer.group_of(start.row)
+        for groups in row_groups(file, footer, fields, options, first, stop, self._shuffle_stacks):
             for rows, batches in blocks(groups, start.row):
                 position = Position(batches[0].group.number, rows.start)
                 yield chunk_of(file, position, len(rows), batches)

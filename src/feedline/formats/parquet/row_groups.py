@@ -36,8 +36,12 @@ def row_groups(
     options: Options,
     start: int,
     stop: int | None,
+    for_shuffle: bool,
 ) -> Iterator[list[RowGroup]]:
-    """Row groups [start, stop), if they hold rows. Small ones come together, to fill a block."""
+    """Row groups [start, stop), if they hold rows. Small ones come together, to fill a block.
+
+    `for_shuffle` says that a shuffle will stack the rows straight from the batches.
+    """
     limit, groups = block_bytes(options, len(fields)), list[RowGroup]()
     for number, guess in enumerate(estimates(footer.chunks[start:stop], fields), start):
         if footer.starts[number] == footer.starts[number + 1]:
@@ -45,9 +49,8 @@ def row_groups(
         if groups and not groups[0].reader.accepts(guess, limit):
             yield groups
             groups = []
-        reader = (
-            groups[0].reader if groups else GroupReader(file, footer, fields, options, stop is None)
-        )
+        if not groups:
+            reader = GroupReader(file, footer, fields, options, stop is None, for_shuffle)
         reader.add(number, guess)
         groups.append(RowGroup(reader, number, guess.sizes))
     if groups:
@@ -93,10 +96,17 @@ class GroupReader:
     """
 
     def __init__(
-        self, file: File, footer: Footer, fields: Sequence[Field], options: Options, to_end: bool
+        self,
+        file: File,
+        footer: Footer,
+        fields: Sequence[Field],
+        options: Options,
+        to_end: bool,
+        for_shuffle: bool,
     ) -> None:
         self._file, self.footer, self.fields, self.options = file, footer, fields, options
         self.to_end = to_end  # Otherwise only a few rows may be wanted, so batches are short.
+        self.for_shuffle = for_shuffle
         self._numbers: list[int] = []
         self._dictionaries: list[int] = []
         self._lock = threading.Lock()
@@ -156,7 +166,8 @@ class GroupReader:
         left = int(self.footer.starts[number + 1] - self.footer.starts[number])
         given = 0
         if shared and source.local:
-            for batch in decoded_batches(source.local, self.footer, number, fields, rows):
+            own = decoded_batches(source.local, self.footer, number, fields, rows, self.for_shuffle)
+            for batch in own:
                 given, left = given + 1, left - len(batch)
                 yield batch
         if not left:
@@ -187,7 +198,8 @@ class RowGroup:
         self._unit = max(1, min(MIB * count // encoded, 4 * MIB * count // size, 1 << 15))
         options = reader.options
         block = block_bytes(options, len(sizes), size / count)
-        if reader.to_end and size <= 2 * options.largest_block:
+        most = options.whole_window(True) if reader.for_shuffle else 2 * options.largest_block
+        if reader.to_end and size <= most:
             block = max(block, size)  # Threads that each have a row group never wait for another.
         self.block_rows = max(1, block * count // size)
         # Longer batches decode faster, since a column's dictionary then stays in the cache.
