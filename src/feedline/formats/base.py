@@ -103,6 +103,7 @@ class Format:
 
     name: ClassVar[str]
     open_file_bytes = 0  # about what reading one file holds, beside its blocks
+    shuffle_stacks = False  # whether a shuffle stacks its columns, which takes far larger blocks
 
     def settings(self) -> dict[str, Json]:
         """What a saved state must agree on."""

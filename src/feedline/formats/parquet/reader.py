@@ -37,7 +37,6 @@ class Parquet(Format):
     """
 
     name = "parquet"
-    _shuffle_stacks = False
     _read_schema: Callable[..., Schema] = Schema
 
     def __init__(
@@ -75,7 +74,7 @@ class Parquet(Format):
         matrices = sum(len(s.positions) * s.dtype.itemsize for s in self._stacks.values())
         row_bytes = matrices + 8 * (len(self._projection.unstacked) + 1)
         copied = copy.copy(self)
-        copied._shuffle_stacks = window * row_bytes <= options.whole_window(stacking=True)
+        copied.shuffle_stacks = window * row_bytes <= options.whole_window(stacking=True)
         return copied
 
     def _set_projection(self, projection: Projection) -> None:
@@ -118,7 +117,7 @@ class Parquet(Format):
         names = [name for name in self._projection.names if name in stored] or [ANY]
         fields = [stored[name] for name in names]
         first = footer.group_of(start.row)
-        for groups in row_groups(file, footer, fields, options, first, stop, self._shuffle_stacks):
+        for groups in row_groups(file, footer, fields, options, first, stop, self.shuffle_stacks):
             for rows, batches in blocks(groups, start.row):
                 position = Position(batches[0].group.number, rows.start)
                 yield chunk_of(file, position, len(rows), batches)
@@ -148,7 +147,7 @@ class Parquet(Format):
         matrices = {
             names: matrix
             for names, stack in self._stacks.items()
-            if (matrix := stack.matrix(batch, self._shuffle_stacks)) is not None
+            if (matrix := stack.matrix(batch, self.shuffle_stacks)) is not None
         }
         others = (names for names in self._projection.stacks if names not in matrices)
         only_stacked = set().union(*matrices).difference(self._projection.unstacked, *others)
