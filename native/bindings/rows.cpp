@@ -144,6 +144,11 @@ void bind_rows(nb::module_& module) {
   module.def("take_strings", take);
   module.def("join_strings", join);
   module.def("pad_runs", pad);
+  module.def("expand_ranges", [](Integers starts, Integers offsets) {
+    const size_t count = offsets.span().empty() ? 0 : offsets.span().back();
+    auto index = sized(count / 8, [&] { return expand_ranges(starts.span(), offsets.span()); });
+    return to_numpy(index);
+  });
   module.def("random_keys", [](uint64_t seed, uint64_t first, size_t count) {
     auto keys = random_keys(seed, first, count);
     return to_numpy(keys);

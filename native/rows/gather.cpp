@@ -1,5 +1,6 @@
 #include "gather.h"
 
+#include <numeric>
 #include <stdexcept>
 #include <string>
 
@@ -30,8 +31,11 @@ Gather::Gather(Offsets index, std::span<const Rotation> rotations) : rotations_(
   places_.extend(index.size());
   if (index.size() <= starts_.back() / 2) {
     place_few(index);
+  } else if (rotations.size() == 1 && rotations[0].parts == 1) {
+    place_most(index, [first = rotations[0].first](uint32_t row) { return Place{0, first + row}; });
   } else {
-    place_most(index);
+    const Buffer<Place> all = all_places();
+    place_most(index, [&](size_t row) { return all[row]; });
   }
 }
 
@@ -52,7 +56,7 @@ void Gather::place_few(Offsets index) {
 }
 
 // Listing every row's place in order takes no search and no division.
-void Gather::place_most(Offsets index) {
+Buffer<Gather::Place> Gather::all_places() const {
   Buffer<Place> all;
   all.reserve(starts_.back());
   for (size_t which = 0; which < rotations_.size(); ++which) {
@@ -68,9 +72,14 @@ void Gather::place_most(Offsets index) {
       if (++part == parts) part = 0, turn_start += share;
     }
   }
-  // Shuffle windows follow one another, so a step needs only its own window in the cache.
+  return all;
+}
+
+// Shuffle windows follow one another, so a step needs only its own window in the cache.
+template <class PlaceOf>
+void Gather::place_most(Offsets index, PlaceOf place_of) {
   constexpr size_t kStep = 4096;
-  const uint64_t rows = all.size();
+  const uint64_t rows = starts_.back();
   for (uint64_t start = 0, reached = 0; start < index.size(); start += kStep) {
     const size_t stop = std::min<size_t>(start + kStep, index.size());
     uint64_t reach = reached;
@@ -78,7 +87,7 @@ void Gather::place_most(Offsets index) {
       const uint64_t row = index[i];
       require(row < rows);
       reach = std::max(reach, row + 1);
-      places_[i] = all[row];
+      places_[i] = place_of(row);
     }
     steps_.push_back({places_.view().subspan(start, stop - start), stretches(reached, reach)});
     reached = reach;
@@ -264,6 +273,16 @@ Buffer<uint8_t> take_turns(std::span<const std::vector<Bytes>> inputs, size_t si
     }
   }
   return rows;
+}
+
+Buffer<int64_t> expand_ranges(Offsets starts, Offsets offsets) {
+  if (offsets.size() != starts.size() + 1 || offsets[0] || !std::ranges::is_sorted(offsets))
+    throw std::invalid_argument("each run needs a start, and offsets that rise from 0");
+  Buffer<int64_t> index;
+  int64_t* const out = index.extend(offsets.back());
+  for (size_t run = 0; run < starts.size(); ++run)
+    std::iota(out + offsets[run], out + offsets[run + 1], starts[run]);
+  return index;
 }
 
 Packed join_strings(std::span<const ColumnPart> parts) {

@@ -47,7 +47,9 @@ class Gather {
   };
 
   void place_few(Offsets index);
-  void place_most(Offsets index);
+  template <class PlaceOf>
+  void place_most(Offsets index, PlaceOf place_of);
+  Buffer<Place> all_places() const;
   std::vector<Stretch> stretches(uint64_t from, uint64_t to) const;
   static void append_strings(std::span<const ColumnPart> parts, std::span<const Place> places,
                              Packed& packed);
@@ -66,6 +68,9 @@ Buffer<uint8_t> pad_runs(Bytes values, Bytes filler, Offsets starts, Offsets off
 
 // What some inputs give by taking `turns` turns of `size` bytes. Each is in consecutive pieces.
 Buffer<uint8_t> take_turns(std::span<const std::vector<Bytes>> inputs, size_t size, size_t turns);
+
+// Run i fills [offsets[i], offsets[i + 1]) with the numbers from starts[i] on.
+Buffer<int64_t> expand_ranges(Offsets starts, Offsets offsets);
 
 Packed join_strings(std::span<const ColumnPart> parts);
 

@@ -391,6 +391,5 @@ def offsets_of(lengths: Any) -> Index:
 
 def expand_ranges(starts: Index, offsets: Index) -> Index:
     """The indices of consecutive runs, where run i begins at starts[i] and fills offsets[i:i+2]."""
-    index: Index = np.repeat(starts - offsets[:-1], offsets[1:] - offsets[:-1])
-    index += np.arange(len(index))
-    return index
+    starts, offsets = (np.ascontiguousarray(given, np.int64) for given in (starts, offsets))
+    return _native.expand_ranges(starts, offsets)

@@ -40,6 +40,7 @@ class Partitions:
     files: Index
     starts: Index
     sizes: Index
+    are_joined: bool = False  # whether it is known that none is empty, and no two adjoin
 
     @classmethod
     def of_rows(cls, numbers: Index, file_rows: Index) -> Partitions:
@@ -75,6 +76,8 @@ class Partitions:
 
     def between(self, first: int, last: int) -> Partitions:
         """The rows at positions [first, last). Partitions that adjoin come as one."""
+        if self.are_joined and (first, last) == (0, self.rows):
+            return self
         # `searchsorted` would give up the GIL, and winning it back takes longer than the search.
         low, high = bisect_right(self.bounds, first) - 1, bisect_left(self.bounds, last)
         bounds = np.minimum(np.maximum(self.bounds[low : high + 1], first), last)
@@ -83,7 +86,7 @@ class Partitions:
         apart = np.ones(len(used), bool)
         apart[1:] = (files[1:] != files[:-1]) | (shifts[1:] != shifts[:-1])
         bounds = np.concatenate([bounds[used[apart]], bounds[-1:]])
-        return Partitions(files[apart], bounds[:-1] + shifts[apart], bounds[1:] - bounds[:-1])
+        return Partitions(files[apart], bounds[:-1] + shifts[apart], bounds[1:] - bounds[:-1], True)
 
     def ranges(self, first: int, last: int) -> Iterator[RowRange]:
         own = self.between(first, last)
