@@ -27,9 +27,16 @@ void create(PageDecoder* self, const std::vector<Chunk>& chunks, int codec, size
   new (self) PageDecoder(std::move(columns), static_cast<Codec>(codec), rows);
 }
 
+nb::object view_of(Bytes bytes) {
+  PyObject* view =
+      PyMemoryView_FromMemory(const_cast<char*>(bytes.data()), bytes.size(), PyBUF_READ);
+  if (!view) throw nb::python_error();
+  return nb::steal(view);
+}
+
 // Fills the buffers, and gives a bitmap or None for each. Gives None if the decoder declines.
 nb::object read_batch(PageDecoder& decoder, [[maybe_unused]] int file, size_t rows,
-                      nb::list buffers, nb::handle decompress) {
+                      nb::list buffers, nb::handle decompress, nb::handle crc32) {
   std::vector<Borrowed<char>> held;
   std::vector<std::span<char>> outputs;
   for (const nb::handle buffer : buffers) {
@@ -47,16 +54,20 @@ nb::object read_batch(PageDecoder& decoder, [[maybe_unused]] int file, size_t ro
   };
   const auto call_decompress = [&](Bytes compressed, size_t size) {
     made.clear();
-    char* const start = const_cast<char*>(compressed.data());
-    const auto view = nb::steal(PyMemoryView_FromMemory(start, compressed.size(), PyBUF_READ));
-    if (!view.is_valid()) throw nb::python_error();
-    return made.emplace_back(decompress(view, size)).bytes();
+    return made.emplace_back(decompress(view_of(compressed), size)).bytes();
+  };
+  const auto call_crc32 = [&](std::initializer_list<Bytes> parts) {
+    uint32_t crc = 0;
+    for (const Bytes part : parts)
+      if (!part.empty()) crc = nb::cast<uint32_t>(crc32(view_of(part), crc));
+    return crc;
   };
   const auto decode = [&] {
     const ReleasedGil released;
     source.decompress = [&](Bytes compressed, size_t size) {
       return released.with_gil([&] { return call_decompress(compressed, size); });
     };
+    source.crc32 = [&](auto parts) { return released.with_gil([&] { return call_crc32(parts); }); };
     return decoder.read(rows, outputs, source);
   };
   try {
@@ -73,7 +84,7 @@ nb::object read_batch(PageDecoder& decoder, [[maybe_unused]] int file, size_t ro
 void bind_pages(nb::module_& module) {
   nb::class_<PageDecoder>(module, "PageDecoder")
       .def("__init__", create)
-      .def("read", read_batch, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      .def("read", read_batch, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace feedline

@@ -30,6 +30,13 @@ static std::string decode(const Input& input, size_t step) {
     made = std::vector<char>(text.begin(), text.end());
     return Bytes(made.data(), size);
   };
+  // A sum of bytes stands in for the CRC, since the fuzzer can hit that.
+  source.crc32 = [](std::initializer_list<Bytes> parts) {
+    uint8_t sum = 0;
+    for (const Bytes part : parts)
+      for (const char byte : part) sum += byte;
+    return sum;
+  };
 
   std::string result;
   for (size_t row = 0; row < rows; row += step) {

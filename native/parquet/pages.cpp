@@ -10,11 +10,11 @@ namespace {
 // The numbers of pages, encodings and fields are those of parquet.thrift.
 enum { kDataPage = 0, kDictionaryPage = 2, kDataPageV2 = 3 };
 enum { kPlain = 0, kPlainDictionary = 2, kRle = 3, kRleDictionary = 8 };
-enum { kType = 1, kUncompressedSize, kCompressedSize };  // the numbers in a PageHeader
+enum { kType = 1, kUncompressedSize, kCompressedSize, kCrc };  // the numbers in a PageHeader
 enum { kV1Header = 5, kDictionaryHeader = 7, kV2Header = 8 };  // the structs, of which it has one
 
-constexpr size_t kHead = 256;           // holds a page's header
-constexpr size_t kJoined = 1 << 20;     // Columns are decompressed once they come to this.
+constexpr size_t kHead = 256;        // holds a page's header
+constexpr size_t kJoined = 1 << 20;  // Columns are decompressed once they come to this.
 constexpr size_t kMostPage = 64 << 20;
 constexpr size_t kMostSpare = 1 << 20;  // of decoded bytes that wait for a later batch
 constexpr size_t kMostKept = 4 << 20;   // of a thread's buffer, between batches
@@ -23,15 +23,17 @@ struct Header {
   size_t type, size, uncompressed, compressed, count, encoding;
   size_t level_encoding = kRle, level_bytes = 0, nulls = 0;
   bool is_compressed = true;
+  std::optional<uint32_t> crc{};  // of all that follows the header
 };
 
-// Declines any field that it does not know, and so any page with a checksum.
+// Declines any field that it does not know.
 Header read_header(Bytes head) try {
   using namespace thrift;
   Thrift in(head);
   size_t outer[4] = {}, inner[7] = {};  // the numbers of the header and of its struct, by field
   unsigned outer_seen = 0, inner_seen = 0;
   bool is_compressed = true;
+  std::optional<uint32_t> crc;
   const auto number = [&](int id, int type, size_t* to, unsigned& seen) {
     const int64_t value = in.integer(type);
     require(type == kI32 && 0 <= value && value <= INT32_MAX);
@@ -40,6 +42,10 @@ Header read_header(Bytes head) try {
   int kind = 0;
   in.fields(kStruct, [&](int id, int type) {
     if (kType <= id && id <= kCompressedSize) return number(id, type, outer, outer_seen);
+    if (id == kCrc) {
+      crc = static_cast<uint32_t>(in.integer(type));
+      return require(type == kI32);
+    }
     require(!kind && (id == kV1Header || id == kDictionaryHeader || id == kV2Header));
     kind = id;
     // Each struct begins with its numbers. A flag and statistics may follow.
@@ -55,11 +61,13 @@ Header read_header(Bytes head) try {
     });
     require(inner_seen == (2u << numbers) - 2);
   });
-  const size_t type =
-      kind == kV1Header ? kDataPage : kind == kDictionaryHeader ? kDictionaryPage : kDataPageV2;
+  const size_t type = kind == kV1Header           ? kDataPage
+                      : kind == kDictionaryHeader ? kDictionaryPage
+                                                  : kDataPageV2;
   require(kind && outer_seen == 0b1110 && outer[kType] == type);
   const size_t size = head.size() - in.left(), count = inner[1];
   Header header{type, size, outer[kUncompressedSize], outer[kCompressedSize], count, inner[2]};
+  header.crc = crc;
   if (type == kDataPage) header.level_encoding = inner[3];
   if (type == kDataPageV2) {
     const size_t rows = inner[3], repetition_bytes = inner[6];
@@ -98,8 +106,8 @@ struct Page {
   Header header;
   Column* column;
   char* output;
-  bool joined;            // Otherwise its body is stored.
-  size_t levels, body;    // where they start
+  bool joined;          // Otherwise its body is stored.
+  size_t levels, body;  // where they start
   bool ends_its_column;
 };
 
@@ -195,8 +203,9 @@ class Batch {
     if (header.level_bytes)
       source_.read(at, header.level_bytes, stored_.extend(header.level_bytes));
     at += header.level_bytes;
+    char start[5];  // Snappy's varint, which a joined page goes without
+    size_t dropped = 0;
     if (joined && codec_ == kSnappy) {
-      char start[5];
       const size_t length = std::min(sizeof start, compressed);
       const size_t skip = header.size + header.level_bytes;
       if (skip + length <= known.size())
@@ -205,7 +214,8 @@ class Batch {
         source_.read(at, length, start);
       Reader in({start, length});
       require(in.varint(5) == size && in.ok());
-      at += length - in.left(), compressed -= length - in.left();
+      dropped = length - in.left();
+      at += dropped, compressed -= dropped;
     }
     Buffer<char>& buffer = joined ? joined_ : stored_;
     const size_t next = head_size(column);
@@ -213,6 +223,10 @@ class Batch {
     source_.read(at, compressed + next, to);
     std::memcpy(head, to + compressed, next);
     buffer.truncate(buffer.size() - kHead);
+    if (header.crc) {
+      const Bytes levels(stored_.data() + pages_.back().levels, header.level_bytes);
+      require(source_.crc32({levels, {start, dropped}, {to, compressed}}) == *header.crc);
+    }
     if (!joined) return;
 
     require(codec_ != kSnappy || !size_ || stands_alone({to, compressed}, size));

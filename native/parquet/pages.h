@@ -11,11 +11,13 @@ namespace feedline::parquet {
 
 enum Codec { kUncompressed = 0, kSnappy = 1, kZstd = 6 };  // as in parquet.thrift
 
-// Both throw if they fail.
+// All throw if they fail.
 struct Source {
   std::function<void(uint64_t start, size_t size, char* to)> read;
   // Gives `size` bytes, which last until the next call.
   std::function<Bytes(Bytes compressed, size_t size)> decompress;
+  // gzip's CRC of the parts end to end.
+  std::function<uint32_t(std::initializer_list<Bytes> parts)> crc32;
 };
 
 // A column chunk, and how far it has been read.

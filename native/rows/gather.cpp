@@ -261,7 +261,8 @@ Buffer<uint8_t> take_turns(std::span<const std::vector<Bytes>> inputs, size_t si
       auto& [rest, next_piece] = readers[input];
       for (size_t due = size; due > 0;) {
         if (rest.empty()) {
-          if (next_piece == inputs[input].size()) throw std::length_error("too few rows for a turn");
+          if (next_piece == inputs[input].size())
+            throw std::length_error("too few rows for a turn");
           rest = inputs[input][next_piece++];
           continue;
         }

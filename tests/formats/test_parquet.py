@@ -596,7 +596,7 @@ def test_large_windows_resume_and_never_reuse_the_memory_of_a_batch_that_is_kept
         given = list(islice(iterator, step))
         resumed.load_state_dict(iterator.state_dict())
         assert np.array_equal([batch["x"] for batch in [*given, *resumed]], expected)
-    assert np.array_equal(kept, expected[::25])
+    assert np.array_equal(kept, expected[::25]) and kept[0].flags.writeable
 
 
 def test_a_shuffle_that_stacks_resumes_and_gives_batches_of_their_own(numbers):

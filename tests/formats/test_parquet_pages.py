@@ -74,6 +74,7 @@ def by_pyarrow(table, path, codec, random):
         data_page_size=int(random.choice([200, 5000, 1 << 20])),
         dictionary_pagesize_limit=int(random.choice([500, 1 << 20])),
         write_batch_size=int(random.choice([77, 1024])),
+        write_page_checksum=bool(random.random() < 0.5),
     )
 
 
@@ -137,6 +138,19 @@ def test_damaged_pages_give_no_batch_that_pyarrow_would_not(tmp_path, codec, ver
         path.write_bytes(damaged)
         served.add(compare(path, footer, fields, 130))
     assert served == {False, True}
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("codec", ["none", "snappy", "zstd"])
+def test_a_checksum_covers_every_byte_of_its_page(tmp_path, codec, version):
+    path, values = tmp_path / "a.parquet", pa.array([1.5, None, 2.5, 1.5] * 20)
+    settings = {"compression": codec, "data_page_version": version, "write_statistics": False}
+    pq.write_table(pa.table({"a": values}), path, write_page_checksum=True, **settings)
+    sound, (footer, fields) = path.read_bytes(), numbers_of(path)
+    assert compare(path, footer, fields, 80)
+    for place in range(4, 4 + footer.chunks["compressed"].sum()):
+        path.write_bytes(sound[:place] + bytes([sound[place] ^ 1]) + sound[place + 1 :])
+        compare(path, footer, fields, 80)  # PyArrow raises if it is asked for a damaged page.
 
 
 @pytest.mark.parametrize("batches", [0, 1, 2])

@@ -103,7 +103,10 @@ class Format:
 
     name: ClassVar[str]
     open_file_bytes = 0  # about what reading one file holds, beside its blocks
-    shuffle_stacks = False  # whether a shuffle stacks its columns, which takes far larger blocks
+
+    def gives_large_blocks(self) -> bool:
+        """Whether they are several times the usual size, so that few may be read ahead."""
+        return False
 
     def settings(self) -> dict[str, Json]:
         """What a saved state must agree on."""

@@ -308,7 +308,7 @@ class _OpenFiles:
         self._ahead, self._lead = 1 + -(-(threads + 1) // cycle), max(threads, min(cycle, 8))
         if source.format.open_file_bytes and self._lead > 1:
             self._lead -= 1
-        if source.decoder.format.shuffle_stacks:
+        if source.decoder.format.gives_large_blocks():
             self._ahead = -(-threads // cycle)
         # A compressed file is inflated by one thread, so the spare threads work on later files.
         self._spare_threads = threads - cycle

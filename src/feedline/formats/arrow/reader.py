@@ -41,6 +41,9 @@ class ArrowSchema(Schema):
         """No footer counts the nulls, so all integer columns are looked at."""
         return self.all_integers(files)
 
+    def _may_stack_late(self, file: File, footer: Any) -> bool:
+        return True
+
     def _int96_asked_as_nanoseconds(self, footer: Any) -> bool:
         return False
 
@@ -54,6 +57,9 @@ class Arrow(Parquet):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         self._checked: set[tuple[File, int, str]] = set()  # columns, by file and batch
         super().__init__(*arguments, **keywords)
+
+    def gives_large_blocks(self) -> bool:
+        return False
 
     def _batches(self, file: File) -> Batches:
         return self._schema.footer(file)  # type: ignore[return-value]

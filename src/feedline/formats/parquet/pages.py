@@ -8,7 +8,9 @@ from functools import partial
 from itertools import accumulate
 
 import cramjam
+import numpy as np
 import pyarrow as pa
+from isal.isal_zlib import crc32
 
 from feedline import _native
 from feedline.data.spare_memory import allocate
@@ -33,6 +35,10 @@ _STORED = {
     pa.float32().id: (4, pa.float32()),
     pa.float64().id: (5, pa.float64()),
 }
+
+
+def knows_codecs(footer: Footer) -> bool:
+    return bool(np.isin(footer.chunks["codec"], list(_CODECS)).all())
 
 
 def decoded_batches(
@@ -74,7 +80,7 @@ def decoded_batches(
         sizes = [count * layout.byte_width for layout in layouts]
         buffers = _parts_of_one(sizes) if one_buffer else list(map(pa.allocate_buffer, sizes))
         try:
-            bitmaps = decoder.read(stream.fileno(), count, buffers, _CODECS[codec])
+            bitmaps = decoder.read(stream.fileno(), count, buffers, _CODECS[codec], crc32)
         except (cramjam.DecompressionError, pa.ArrowException, OSError):
             return
         if bitmaps is None:

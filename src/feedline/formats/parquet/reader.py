@@ -37,6 +37,7 @@ class Parquet(Format):
     """
 
     name = "parquet"
+    _shuffle_stacks = False
     _read_schema: Callable[..., Schema] = Schema
 
     def __init__(
@@ -69,13 +70,16 @@ class Parquet(Format):
     def for_shuffle(self, window: int, options: Options) -> "Parquet":
         kinds = [self._schema.types[name] for name in self._projection.names]
         exact = self._stacks and all(stack.is_exact for stack in self._stacks.values())
-        if not (exact and all(map(is_number, kinds))):
+        if not (exact and self._schema.may_stack_late and all(map(is_number, kinds))):
             return self
         matrices = sum(len(s.positions) * s.dtype.itemsize for s in self._stacks.values())
         row_bytes = matrices + 8 * (len(self._projection.unstacked) + 1)
         copied = copy.copy(self)
-        copied.shuffle_stacks = window * row_bytes <= options.whole_window(stacking=True)
+        copied._shuffle_stacks = window * row_bytes <= options.whole_window(stacking=True)
         return copied
+
+    def gives_large_blocks(self) -> bool:
+        return self._shuffle_stacks
 
     def _set_projection(self, projection: Projection) -> None:
         types, self._projection = self._schema.types, projection
@@ -117,7 +121,7 @@ class Parquet(Format):
         names = [name for name in self._projection.names if name in stored] or [ANY]
         fields = [stored[name] for name in names]
         first = footer.group_of(start.row)
-        for groups in row_groups(file, footer, fields, options, first, stop, self.shuffle_stacks):
+        for groups in row_groups(file, footer, fields, options, first, stop, self._shuffle_stacks):
             for rows, batches in blocks(groups, start.row):
                 position = Position(batches[0].group.number, rows.start)
                 yield chunk_of(file, position, len(rows), batches)
@@ -147,7 +151,7 @@ class Parquet(Format):
         matrices = {
             names: matrix
             for names, stack in self._stacks.items()
-            if (matrix := stack.matrix(batch, self.shuffle_stacks)) is not None
+            if (matrix := stack.matrix(batch, self._shuffle_stacks)) is not None
         }
         others = (names for names in self._projection.stacks if names not in matrices)
         only_stacked = set().union(*matrices).difference(self._projection.unstacked, *others)

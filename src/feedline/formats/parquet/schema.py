@@ -13,6 +13,7 @@ from feedline.errors import DataError, excerpt, name_list
 from feedline.formats.missing import by_field, in_no_file
 from feedline.formats.parquet.arrow_file import Unreadable
 from feedline.formats.parquet.footer import Footer, footers
+from feedline.formats.parquet.pages import knows_codecs
 from feedline.formats.parquet.sizes import Field
 from feedline.formats.parquet.types import completed, leaf_types, plain_type, requested
 from feedline.storage.store import File
@@ -69,6 +70,7 @@ class Schema:
         # While a row group is read, each column holds a dictionary and a page, about a MiB in all.
         column_chunk = max(footer.sizes, default=0) // max(len(stored), 1)
         self.reader_bytes_per_column = min(2 * column_chunk, MIB)
+        self.may_stack_late = self._may_stack_late(file, footer)
         if self.asked and self._int96_asked_as_nanoseconds(footer):
             self._int96_unit = "ns"
 
@@ -106,6 +108,10 @@ class Schema:
     def absent(self, file: File, name: str, rows: int) -> pa.Array:
         """A column that the file does not store."""
         return pa.nulls(rows, self.types[name])
+
+    def _may_stack_late(self, file: File, footer: Footer) -> bool:
+        """A shuffle that stacks holds whole row groups. PyArrow's would take twice the memory."""
+        return file.store.is_local and knows_codecs(footer)
 
     def _added_later(
         self, files: Sequence[File], first: Mapping[str, Any], defaults: Any, dtype: Any
