@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "tf" in item.fixturenames:
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would otherwise walk all the frameworks' objects.
 
 
 @pytest.fixture(scope="session")
