@@ -198,9 +198,9 @@ class Padded:
                 raise ValueError(f"mask= gives the axes {masked} for {name}, of rank {column.rank}")
             first = (longest, self.left) if axes[0] == 0 else (None, False)
             own = tuple(multiples[axis] for axis in axes if axis < len(multiples))
-            mask = pad(_ones(column, axes), offsets, [sizes[a] for a in axes], False, *first, own)[
-                0
-            ]
+            mask, _ = pad(
+                _ones(column, axes), offsets, [sizes[a] for a in axes], False, *first, own
+            )
             return _Masked(Lists(offsets, result), Lists(offsets, mask))
 
         shapes, fills = spread(self.shapes, rows.data), spread(self.values, rows.data)

@@ -113,9 +113,6 @@ class Deal(Unary):
         """The count of all streams together."""
         return UNKNOWN if self.count_follows_data else self.positions
 
-    def position_at(self, cursor: Cursor) -> int | None:
-        return cursor.point.get("position")
-
     def behind(self, run: Run) -> Behind:
         """A function from this stream's positions to the sources' rows that they stand for."""
         # `count` may read the plan of one pass by itself, and the run then has no path.
@@ -277,9 +274,8 @@ class _Tee:
 
     def __init__(self, members: Sequence[int], memory_limit: int) -> None:
         self._reached: dict[int, tuple[tuple[int, ...], int]] = dict.fromkeys(members, ((), -1))
-        self._held: dict[
-            tuple[int, ...], list[_TeeBlock]
-        ] = {}  # by the run's path, which is the pass
+        # By the run's path, which is the pass.
+        self._held: dict[tuple[int, ...], list[_TeeBlock]] = {}
         self._room = memory_limit // 4
         self._lock = threading.Lock()
 

@@ -25,7 +25,7 @@ from feedline.plan.node import UNKNOWN, EpochCounter, Node, epoch_counter, tunin
 from feedline.plan.rewrite import chain, peel, rewrite
 from feedline.sharing.counts import SEQUENCE, Draws, FromBlocks, Sharers, StoredCounts
 from feedline.sharing.ranges import cut_at, file_bounds
-from feedline.sources.cached import value_bytes
+from feedline.sources.cached import rounded_row_bytes
 from feedline.sources.files import ReadFiles
 from feedline.sources.partitions import END, Mapper, PartitionedSource, Partitions, RowRange
 from feedline.state.format import describe
@@ -252,10 +252,10 @@ class WindowSource(PartitionedSource):
 
     @cached_property
     def _row_bytes(self) -> int:
-        """The power of two at or below the mean of the first window's rows."""
+        """It goes by the first window's rows."""
         with Run.start(self, quiet=True) as run:
             rows = _Reader(run, self, _one_range(0, 1)).take(1).rows
-        return 1 << ((value_bytes(rows) // len(rows)).bit_length() - 1)
+        return rounded_row_bytes(rows)
 
     def file_sizes(self) -> Sequence[int]:
         """The size of the decoded rows, since a shuffle holds those and not their windows."""

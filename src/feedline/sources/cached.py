@@ -52,6 +52,11 @@ class StoredPass:
         return Block(block.data, origins, block.cursor, block.keys)
 
 
+def rounded_row_bytes(rows: Block) -> int:
+    """The power of two at or below the rows' mean `value_bytes`."""
+    return 1 << ((value_bytes(rows) // len(rows)).bit_length() - 1)
+
+
 def value_bytes(block: Block) -> int:
     """A size that depends on the rows alone, and not on how blocks and columns hold them."""
     size = 8 * len(block)  # the keys

@@ -27,7 +27,7 @@ from feedline.formats.marks import stride_for
 from feedline.formats.missing import Gaps
 from feedline.plan.digest import digest, summary
 from feedline.plan.node import Node, RowWise, argument, tuning
-from feedline.sources.cached import value_bytes
+from feedline.sources.cached import rounded_row_bytes, value_bytes
 from feedline.sources.custom import Contents, Recipe, Source
 from feedline.sources.memory import bytes_of
 from feedline.sources.partitions import (
@@ -71,7 +71,7 @@ class FromSource(PartitionedSource):
 
         first = first_rows(1)
         sample = first_rows(min(rows, _SAMPLE_ROWS, MIB // value_bytes(first) + 1))
-        row_bytes = 1 << ((value_bytes(sample) // len(sample)).bit_length() - 1)
+        row_bytes = rounded_row_bytes(sample)
         example, gaps = map_leaves(_example, sample.data), Gaps.of(sample.data, defaults)
         return cls(
             Recipe.of(source), contents, _digest_of(first.data), example, types, gaps, row_bytes

@@ -2,8 +2,9 @@
 
 import posixpath
 from collections.abc import Sequence
-from itertools import takewhile
 from string import digits
+
+from feedline.storage.names import common_prefix
 
 
 def paired_stems(ours: Sequence[str], theirs: Sequence[str]) -> tuple[list[str], list[str]] | None:
@@ -23,12 +24,7 @@ def _mostly_agree(one: list[str], other: list[str]) -> bool:
     return 2 * len(set(one) & set(other)) > min(len(one), len(other))
 
 
-def _common_start(stems: list[str]) -> str:
-    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(min(stems), max(stems)))
-    return "".join(letter for letter, _ in pairs)
-
-
 def _without_affixes(stems: list[str]) -> list[str]:
-    start = _common_start(stems).rstrip(digits)
-    end = _common_start([stem[::-1] for stem in stems])[::-1].lstrip(digits)
+    start = common_prefix(stems).rstrip(digits)
+    end = common_prefix([stem[::-1] for stem in stems])[::-1].lstrip(digits)
     return [stem.removeprefix(start).removesuffix(end) for stem in stems]
