@@ -581,6 +581,13 @@ def test_a_shuffle_stacks_each_row_into_its_place(numbers, monkeypatch, cycle, s
         assert calls or buffer is None
 
 
+@pytest.mark.parametrize("buffer", [40, None])
+def test_a_shuffle_keeps_rows_whole_where_a_matrix_is_narrowed(numbers, buffer):
+    rows = fl.read_parquet(numbers, cycle_length=1).select(i=["small", "n"], d=["double", "f"])
+    order = elements(fl.range(2601).shuffle(buffer))
+    assert elements(rows.shuffle(buffer)) == [{"i": [n % 100, n], "d": [n / 4, n]} for n in order]
+
+
 def test_large_windows_resume_and_never_reuse_the_memory_of_a_batch_that_is_kept(tmp_path):
     values = np.arange(200_000 * 64).reshape(-1, 64)
     names = list(map(str, range(64)))
