@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -72,9 +73,10 @@ class Split(RowFilter):
         return self._holds(self.lottery.of_origins(run, origins))
 
     def read(self, run: Run, point: Point) -> Iterator[Block]:
-        if not (self.strict and self.goes_by_origin):
-            return super().read(run, point)
-        return super().read(_with_leak_checks(run, self.input), point)
+        if self.strict:
+            with_checks = _with_origin_checks if self.goes_by_origin else _with_key_checks
+            run = with_checks(run, self.input)
+        return super().read(run, point)
 
     def verdicts(self, run: Run, blocks: Iterator[Block]) -> Iterator[tuple[Block, Any]]:
         if not self.goes_by_origin:
@@ -253,7 +255,33 @@ def _regrouped(step: str) -> ValueError:
     )
 
 
-def _with_leak_checks(run: Run, plan: Node) -> Run:
+def _with_key_checks(run: Run, plan: Node) -> Run:
+    """A run that refuses functions which make other groups of rows in each epoch."""
+    makers = WeakSet(_last_makers(plan))
+
+    def check_inner(step: Node, inner: Node) -> None:
+        if step in makers:
+            _check_elements(inner, by_origin=False)
+            if _windows_vary(step) and _lasting_groups(inner, by_origin=False):
+                raise _regrouped(step.kind)
+            makers.update(_last_makers(inner))
+        if run.on_inner_plan:
+            run.on_inner_plan(step, inner)
+
+    return replace(run, on_inner_plan=check_inner)
+
+
+def _last_makers(plan: Node) -> list[Node]:
+    """The steps whose functions make the plan's elements, which no later step takes apart."""
+    steps = _back_from(plan, lambda step: isinstance(step, Unbatch) or _makes_datasets(step))
+    return list(filter(_makes_datasets, steps))
+
+
+def _windows_vary(step: Node) -> bool:
+    return isinstance(step, GroupByWindow) and step.reshuffles
+
+
+def _with_origin_checks(run: Run, plan: Node) -> Run:
     """A run that refuses the leaks which show only once the plan's functions have been called."""
     unbatches = dict(_with_unbatches(plan))
     shuffled_batches = {
@@ -285,8 +313,7 @@ def _check_inner_plan(step: Node, inner: Node, unbatches: int) -> None:
     has_own_origins = [isinstance(node, WindowRows) or bool(files_of(node)) for node in sources]
     if any(has_own_origins):
         _check_elements(inner, by_origin=True, unbatches=unbatches)
-    windows_vary = isinstance(step, GroupByWindow) and step.reshuffles
-    if windows_vary and (not has_own_origins[0] or _lasting_groups(inner, True, unbatches)):
+    if _windows_vary(step) and (not has_own_origins[0] or _lasting_groups(inner, True, unbatches)):
         raise _regrouped(step.kind)
 
 
