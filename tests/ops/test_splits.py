@@ -1,5 +1,7 @@
 import pickle
 from collections import Counter
+from functools import partial
+from itertools import count
 
 import numpy as np
 import pytest
@@ -255,6 +257,50 @@ def test_a_generator_that_is_used_up_is_an_error():
     assert list(fl.from_generator(list).repeat(2)) == []
 
 
+class Table:
+    def __init__(self, cursor):
+        self.cursor = cursor
+
+    def rows(self):
+        yield from self.cursor
+
+
+@pytest.mark.parametrize(
+    "over",
+    [
+        lambda cursor: fl.from_generator(lambda: cursor),
+        lambda cursor: fl.from_generator(lambda: (n for n in cursor)),
+        lambda cursor: fl.from_generator(cursor.__iter__),
+        lambda cursor: fl.from_generator(iter, args=[cursor]),
+        lambda cursor: fl.from_generator(partial(map, int, cursor)),
+        lambda cursor: fl.from_generator(Table(cursor).rows),
+    ],
+)
+@pytest.mark.parametrize("look", [lambda rows: rows.head(), lambda rows: rows.element_spec])
+def test_a_look_that_took_rows_from_a_generator_fails_the_pass(over, look, tmp_path):
+    assert len(list(over(iter(range(5000))))) == 5000
+    look(rows := over(iter(range(5000))))
+    with pytest.raises(ValueError, match="lacks the rows before"):
+        rows.write_csv(tmp_path / "copy", names="n")
+    assert not list(tmp_path.glob("copy*"))
+
+
+def test_a_look_leaves_other_generators_alone():
+    seeds, endless, calls = count(), count(), []
+
+    def logged():
+        calls.append(1)
+        return range(500)
+
+    reseeded = fl.from_generator(lambda: np.random.default_rng(next(seeds)).permutation(500))
+    for rows in reseeded, fl.from_generator(logged):
+        rows.head()
+        assert sorted(rows) == sorted(rows) == list(range(500))
+    assert len(calls) == 3
+    steps = fl.from_generator(lambda: endless).take(50)
+    assert len(list(steps)) == len(list(steps)) == 50
+
+
 def windows(rows, reduce):
     return rows.group_by_window(lambda row: row % 3, lambda _, window: reduce(window), 8)
 
@@ -304,4 +350,44 @@ def test_groups_that_would_leak_are_refused(group):
 )
 def test_groups_that_cannot_leak_are_split(group):
     train, valid = map(values_in_any_epoch, group(fl.range(120)).split([0.5, 0.5]))
+    assert train and valid and sorted([*train, *valid]) == list(range(120))
+
+
+def first_value(element):
+    return int(np.ravel(element)[0])
+
+
+def stretches(make):
+    return fl.range(0, 120, 20).flat_map(lambda n: make(fl.range(n, n + 20)))
+
+
+@pytest.mark.parametrize(
+    "grouped",
+    [
+        windows(fl.range(120).shuffle(), lambda window: window.batch(4)),
+        windows(fl.range(120), lambda window: window.shuffle().batch(4)),
+        stretches(lambda rows: rows.shuffle().batch(4)),
+        stretches(lambda rows: windows(rows.shuffle(), lambda window: window.batch(4))),
+    ],
+)
+def test_keys_of_groups_that_a_function_makes_anew_are_refused(grouped):
+    leaky = grouped.split([0.5, 0.5], by=first_value, strict=False)
+    assert set.intersection(*map(values_in_any_epoch, leaky))
+    for read in list, lambda part: list(fl.Loader(part.ragged_batch(2))):
+        with pytest.raises(ValueError, match="strict=False"):
+            read(grouped.split([0.5, 0.5], by=first_value)[0])
+
+
+@pytest.mark.parametrize(
+    "grouped",
+    [
+        windows(fl.range(120).shuffle(), lambda window: window),
+        windows(fl.range(120), lambda window: window.batch(4)).shuffle(),
+        stretches(lambda rows: rows.batch(4).shuffle()),
+        stretches(lambda rows: rows.shuffle().batch(4)).unbatch(),
+        stretches(lambda rows: rows.shuffle().batch(4)).flat_map(fl.from_tensor_slices),
+    ],
+)
+def test_keys_of_what_a_function_keeps_together_are_split(grouped):
+    train, valid = map(values_in_any_epoch, grouped.split([0.5, 0.5], by=first_value))
     assert train and valid and sorted([*train, *valid]) == list(range(120))

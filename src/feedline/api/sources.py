@@ -79,7 +79,7 @@ def from_generator(generator: Callable[..., Iterable[Any]], *, args: Iterable[An
     """The elements that `generator(*args)` yields. It is called again for each pass.
 
     Resuming runs it from its start, so it must yield the same elements each time. A pass that
-    finds it used up is an error.
+    finds it used up is an error. So is the end of a pass that went on where another had stopped.
     """
     return Dataset(FromGenerator(function(generator), tuple(args)))
 

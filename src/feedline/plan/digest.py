@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,24 @@ def _reach(root: Any, members: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
 def reachable(value: Any) -> Iterator[Any]:
     """Every object that decides this one's behaviour, such as those that a function refers to."""
     return _reach(value, _members)
+
+
+def refers_to_iterator(value: Any) -> bool:
+    """Whether the user's own functions and objects lead to one, such as a file or a cursor."""
+    return any(isinstance(part, Iterator) for part in _reach(value, _references))
+
+
+def _references(value: Any) -> Iterable[Any]:
+    """Unlike `_members`, it enters no data and no object of a library."""
+    if isinstance(value, FunctionType):
+        return _function_members(value)
+    if isinstance(value, partial):
+        return value.func, *value.args, *value.keywords.values()
+    if isinstance(value, MethodType | MethodWrapperType):
+        return getattr(value, "__func__", None), value.__self__
+    if type(value) is tuple:
+        return value[:64]
+    return getattr(value, "__dict__", {}).values() if _is_users(type(value)) else ()
 
 
 def plan_digest(plan: Node | tuple[Any, ...]) -> str:
