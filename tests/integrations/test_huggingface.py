@@ -1,6 +1,8 @@
 """Feedline's Trainer: packs, the evaluation's loss, its arguments, and resuming."""
 
 import os
+import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -144,7 +146,36 @@ def losses(folder):
     for found, wanted in zip(model.parameters(), expected.parameters()):
         assert torch.allclose(found, wanted, atol=1e-5)
 
+    steps_without_labels(folder, plain)
     preempted(folder)
+
+
+def steps_without_labels(folder, settings):
+    """Rows fail on one rank, or on all, or have no label. Only the other rows move the weights."""
+
+    def document(number, failing):
+        if number in failing:
+            raise ValueError("damaged")
+        ids = DOCUMENTS[number] if number < 4 else [3, 4]
+        return {"input_ids": ids, "labels": ids if number < 4 else [-100, -100]}
+
+    for failing in {3}, {0, 1}, {2, 3}:
+        optimizer = torch.optim.SGD((expected := tiny()).parameters(), 1)
+        for step in {0, 1}, {2, 3}:
+            rows = [torch.tensor([DOCUMENTS[number]]) for number in step - failing]
+            optimizer.zero_grad()
+            for ids in rows:
+                share = (ids.shape[1] - 1) / sum(row.shape[1] - 1 for row in rows)
+                (expected(ids, labels=ids).loss * share).backward()
+            optimizer.step()
+
+        rows = fl.range(6).map(partial(document, failing=failing)).ignore_errors()
+        batches = fl.Loader(rows.padded_batch(2).for_causal_lm(), to="torch", remainder="drop")
+        once = settings | {"num_train_epochs": 1, "lr_scheduler_type": "constant"}
+        with warnings.catch_warnings(action="ignore", category=fl.FeedlineWarning):
+            jobs.trainer_for(model := tiny(), folder, batches, **once).train()
+        for found, wanted in zip(model.parameters(), expected.parameters()):
+            assert torch.allclose(found, wanted, atol=1e-5)
 
 
 def test_losses_are_over_all_tokens_on_one_rank(tmp_path):

@@ -1,6 +1,7 @@
 """A loader's batches as the Trainer's loops take them."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import torch
@@ -20,6 +21,10 @@ class Batches:
 
     def __init__(self, loader: Loader, packs: Packs) -> None:
         self._loader, self._packs = loader, packs
+        core = core_of(loader)
+        self._may_be_empty = core.global_plan.keep_remainder or core.dataset_plan.has(
+            "drops_failures"
+        )
         self._stand_in: Any = None
 
     def prepared(self, batch: Any) -> Batch:
@@ -28,11 +33,18 @@ class Batches:
                 "the Trainer takes batches that are dicts of the model's arguments, not "
                 f"{type(batch).__name__}; name the parts, as in select(x=0, labels=1)"
             )
-        if self._stand_in is None and core_of(self._loader).global_plan.keep_remainder:
-            self._stand_in = max(gather_object([batch]), key=rows_in)
+        if self._stand_in is None and self._may_be_empty:
+            self._stand_in = self._first_with_rows(batch)
         if self._stand_in is None or rows_in(batch):
             return self._packs.prepared(dict(batch or {}))
         return StandIn(self._packs.prepared(dict(self._stand_in)))
+
+    def _first_with_rows(self, batch: Any) -> Any:
+        """Some rank's batch of this step or, if all their rows have failed, of another step."""
+        for own in chain([batch], core_of(self._loader).loader_with()):
+            if rows_in(found := max(gather_object([own]), key=rows_in)):
+                return found
+        raise ValueError("every row failed, so no batch has any; see loader.skipped.errors")
 
 
 class Evaluation(Batches):

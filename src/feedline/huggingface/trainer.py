@@ -192,8 +192,10 @@ class Trainer(transformers.Trainer):
     def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
         """What the model divides its summed loss by. In evaluation, each rank has its own."""
         items = super()._get_num_items_in_batch(list(map(_counted, batch_samples)), device)
-        if items is None or not isinstance(self._batches, Evaluation):
+        if items is None or not self._batches:
             return items
+        if not isinstance(self._batches, Evaluation):
+            return items.where(items > 0, 1)  # With no label, 0 / 0 would make the weights NaN.
         parts = self.get_cp_size() * max(self.args.n_gpu, 1)  # whose losses are then averaged
         own = sum(map(self._batches.items_in, batch_samples))
         return torch.full_like(items, own / parts, dtype=torch.float32)
