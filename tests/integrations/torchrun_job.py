@@ -81,6 +81,9 @@ def spoiled(x, y):
 
 with pytest.raises(FloatingPointError, match=f"step {WORLD_SIZE}.*, {6 * WORLD_SIZE - 1}$"):
     fl.Estimator(line).train(fl.Loader(rows(18).map(spoiled).batch(6)))
+with pytest.raises(ValueError, match=f"every row of rank {RANK}'s batch has failed"):
+    failing = rows(18).map(lambda x, y: spoiled(1 // int(x >= 6), y)).ignore_errors()
+    fl.Estimator(line).train(fl.Loader(failing.batch(6), remainder="drop"))
 
 batches = fl.read_csv(FOLDER / "*.csv").as_tuple("n", "n").shuffle(5).distribute().batch(3)
 estimator.train(batches, steps=2).train(batches)

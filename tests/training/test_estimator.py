@@ -216,6 +216,22 @@ def test_mistakes_say_what_to_write(mistake, remedy):
         mistake(fl.Estimator(Recorder))
 
 
+def test_a_batch_whose_rows_all_fail_is_no_step(tmp_path):
+    def sound(x, y):
+        if x in (0, 1, 4, 5, 7):
+            raise ValueError("damaged")
+        return x, y
+
+    def loader():
+        return fl.Loader(numbered().map(sound).ignore_errors().batch(2))
+
+    with pytest.warns(fl.FeedlineWarning, match="skipped"):
+        fl.Estimator(Recorder, tmp_path).train(loader, steps=1)
+        resumed = fl.Estimator(Recorder, tmp_path).train(loader)
+    assert trained_on(resumed) == [[2, 3], [6], [8, 9]]
+    assert resumed.step == 3
+
+
 def test_only_pytorch_trains_on_several_ranks(monkeypatch):
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import length_hint
 from textwrap import shorten
 from typing import Any, TypeAlias
 
@@ -105,7 +106,18 @@ class LoaderInput(DatasetInput):
     def epoch(self, number: int) -> Iterator[Iterator[Nest]]:
         self._core.keeper.move_to(Place(number))
         with iter(self._loader) as batches:
-            yield batches
+            yield filter(self._has_rows, batches)
+
+    def _has_rows(self, batch: Nest) -> bool:
+        """`ignore_errors` can empty a batch. One of several ranks cannot pass over a step."""
+        rank, world_size = self._core.ranks
+        is_empty = batch is None or not length_hint(leaves(batch)[0], 1)
+        if is_empty and world_size > 1:
+            raise ValueError(
+                f"every row of rank {rank}'s batch has failed, so it cannot take the step with the "
+                "others; mend those rows, or use larger batches"
+            )
+        return not is_empty
 
     def state(self) -> dict[str, Any]:
         return self._loader.state_dict()
