@@ -37,6 +37,36 @@ def test_a_padded_mask_needs_its_fill(how):
         assert np.array_equal(row["mask"], expected)
 
 
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"flip": True},
+        {"size": 8, "crop": "random"},
+        {"size": (8, 4), "crop": "center"},
+        {"size": 8, "crop": "center", "resize": 12},
+    ],
+)
+@pytest.mark.parametrize("argument", ["masks", "boxes"])
+def test_a_second_step_does_not_leave_masks_or_boxes_behind(how, argument):
+    rows = pairs(*[(16, 16)] * 8).map(lambda row: row | {"box": np.array([0, 0, 0.5, 1])})
+    named, how = {"masks": "mask", "boxes": "box"}, how | {"interpolation": "nearest"}
+    small = rows.decode_image("image", 16, **named).cache()
+    with pytest.raises(ValueError, match=rf"pass {argument}=\['{named[argument]}'\] again"):
+        small.decode_image("image", **how, **named | {argument: None})
+    assert small.decode_image("image", **how, **named | {argument: []}).count() == 8
+    assert small.select("image").decode_image("image", **how).count() == 8
+    assert small.decode_image("image", 8, crop="center").at(0)["box"].tolist() == [0, 0, 0.5, 1]
+    if "resize" not in how:
+        for row in small.decode_image("image", **how, **named):
+            assert np.array_equal(row["image"][..., 0], row["mask"] * 60)
+
+
+def test_a_jpeg_is_no_mask():
+    blurred = encoded(Image.fromarray(classes(8, 8)), "JPEG")
+    with pytest.raises(fl.DataError, match="is a JPEG.*in a map"):
+        list(pairs((8, 8)).map(lambda r: r | {"mask": blurred}).decode_image("image", masks="mask"))
+
+
 def test_arrays_are_padded_with_what_they_can_hold():
     rows = pairs((10, 16)).map(
         lambda row: row | {"mask": classes(10, 16), "stack": np.ones((2, 10, 16), bool)}
@@ -110,6 +140,16 @@ def test_a_turned_image_with_boxes_has_two_meanings():
     for orient in True, False:
         _, row = rows.decode_image("image", boxes="b", orient=orient)
         assert np.allclose(row["b"], [box])
+
+
+def test_a_second_transform_without_the_masks_may_only_change_colours(monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+    library = pytest.importorskip("albumentations")
+    rows = pairs((5, 6)).decode_image("image", masks="mask")
+    with pytest.raises(ValueError, match="away from its masks"):
+        rows.decode_image("image", transform=library.Compose([library.HorizontalFlip()]))
+    [row] = rows.decode_image("image", transform=library.Compose([library.InvertImg(p=1)]))
+    assert np.array_equal(255 - row["image"][..., 0], row["mask"] * 60)
 
 
 @pytest.mark.parametrize("masks", [["mask"], ["stack", "mask"]])

@@ -42,7 +42,8 @@ class MediaMethods(DatasetBase):
         """Replaces a field's encoded image by its pixels, of shape (height, width, channels).
 
         It decodes, applies the EXIF orientation, crops, resizes with antialiasing and flips, on all
-        cores. A field that already holds pixels, as after a `cache`, gets the same steps.
+        cores. A field that already holds pixels, as after a `cache`, gets the same steps. To crop
+        or flip those, name their `boxes` and `masks` again.
 
         At an image's own size the pixels are Pillow's, and resized photographs differ from Pillow's
         by under 2 grey levels on average. An animation gives its first frame, and colour profiles
@@ -75,7 +76,8 @@ class MediaMethods(DatasetBase):
             masks: Fields of class numbers that move with the image, unblended. A file gives int64
                 of shape (height, width). An array keeps its type, and may stack several masks.
                 A dict such as `{"mask": 255}` gives the number to pad each with. Padding a mask
-                without one is an error, except that a stack gets zeros.
+                without one is an error, except that a stack gets zeros. JPEG files are refused,
+                because their compression changes the numbers.
             transform: Gets each result as a Pillow image, and what it returns takes the field's
                 place. It may also be a pipeline of albumentations. The global generators of Python,
                 NumPy and PyTorch are seeded for each call, in worker processes. Albumentations, and
@@ -108,6 +110,7 @@ class MediaMethods(DatasetBase):
             dtype=checked.dtype(dtype),
         )
         plan = checked.plan_for(step, root, transform)
+        checked.check_none_left_behind(step, transform, masks=masks, boxes=boxes)
         check_fields(self._plan, field, step.boxes, step.masks)
         return self._wrap(plan)
 

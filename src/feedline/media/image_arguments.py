@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from numbers import Real
 from typing import Any
 
@@ -12,7 +13,8 @@ from feedline.media.fields import Field
 from feedline.media.geometry import INTERPOLATIONS, Range, Size
 from feedline.media.images import DecodeImage
 from feedline.media.paths import with_files
-from feedline.media.transform import is_albumentations, transformed
+from feedline.media.transform import is_albumentations, moves_pixels, transformed
+from feedline.ops.known_fields import known_fields
 from feedline.plan.node import Node
 
 _USUAL_RANGES = (0.08, 1), (3 / 4, 4 / 3)
@@ -47,6 +49,30 @@ def plan_for(step: DecodeImage, root: Any, transform: Any) -> Node:
     if step.dtype == "uint16" and step.channels != 1:
         raise ValueError("a Pillow image of 16 bits is grey; pass channels=1 with transform=")
     return transformed(plan, field, step.masks, function(transform), step.seed)
+
+
+def check_none_left_behind(step: DecodeImage, transform: Any, **named: Any) -> None:
+    """Refuses to move an image away from the masks or boxes that an earlier step moved with it."""
+    known = known_fields(step.input)
+    for earlier in step.input.walk():
+        if not isinstance(earlier, DecodeImage) or earlier.field != step.field:
+            continue
+        for argument, given in named.items():
+            left = [name for name in getattr(earlier, argument) if not known or name in known]
+            if left and given is None and (_reframes(step, earlier) or moves_pixels(transform)):
+                raise ValueError(
+                    f"this step would move {step.field!r} away from its {argument}; pass "
+                    f"{argument}={left!r} again, or {argument}=[] to leave them as they are"
+                )
+
+
+def _reframes(step: DecodeImage, earlier: DecodeImage) -> bool:
+    """A crop or a padding to the proportions that the image already has only scales it."""
+    if step.flip or step.crop == "random":
+        return True
+    if step.size and earlier.size and not step.resize:
+        return bool(step.crop) and Fraction(*step.size) != Fraction(*earlier.size)
+    return bool(step.crop)
 
 
 def _check_framing(step: DecodeImage) -> None:
@@ -105,6 +131,6 @@ def mask_fills(masks: Any) -> tuple[Any, ...]:
 
 
 def box_fields(names: Any) -> tuple[Field, ...]:
-    if names is not None and len(set(fields(names))) not in (1, 4):
+    if len(set(fields(names))) not in (0, 1, 4):
         raise ValueError("boxes must be one field, or the four of xmin, ymin, xmax and ymax")
     return fields(names)

@@ -88,8 +88,8 @@ def _moved(mask: Array, view: View, padding: Array) -> Array:
         raise BadFile(
             f"is a mask of shape {mask.shape}, and its image has the height and width "
             f"{view.crop.within}",
-            "give the mask those as its last two axes, or pass orient=False if it ignores the "
-            "image's EXIF orientation",
+            "resize or transpose the mask so that those are its last two axes, or pass "
+            "orient=False if it ignores the image's EXIF orientation",
         )
     rows, columns = _nearest(view, 0), _nearest(view, 1)
     result = np.full((*mask.shape[:-2], *view.size), padding)

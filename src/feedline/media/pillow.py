@@ -155,6 +155,11 @@ class PillowImage:
 
     def classes(self) -> Array:
         """The upright mask: a palette's indices, or the grey values."""
+        if self.is_jpeg:
+            raise BadFile(
+                "is a JPEG, whose compression changes class numbers",
+                "make an array of classes in a map, as with np.array(Image.open(file)) > 127",
+            )
         image = self.decode(1, self._image.mode)
         values = np.asarray(image)
         if image.format == "PPM" and image.mode in ("L", "I"):

@@ -61,6 +61,12 @@ def _albumentations_in(transform: Any) -> list[Any]:
     return [part for part in reachable(transform) if isinstance(part, kinds)]
 
 
+def moves_pixels(transform: Any) -> bool:
+    """Whether it is known to. Only albumentations tells which of its steps do."""
+    parts = _albumentations_in(transform)
+    return any(isinstance(part, sys.modules["albumentations"].DualTransform) for part in parts)
+
+
 class Seeded:
     """Calls a transform on one image and any masks, such that the seed decides all that it draws.
 
