@@ -268,7 +268,9 @@ def test_resuming_with_another_accumulation(before, after, endless, tmp_path):
 
 
 @pytest.mark.parametrize("size", [2, 8])
-def test_resuming_with_another_batch_size(size, tmp_path):
+def test_resuming_with_another_batch_size(size, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(transformers.trainer.logger, "handlers", [caplog.handler])
+
     def trainer(size):
         batches = loader(numbered(48).shuffle().batch(size))
         return jobs.trainer_for(Tally(), tmp_path, batches, num_train_epochs=2, save_steps=2)
@@ -277,6 +279,7 @@ def test_resuming_with_another_batch_size(size, tmp_path):
     with pytest.raises(ValueError, match="strict=False"):
         trainer(size).train(str(tmp_path / "checkpoint-2"))
     (second := trainer(size)).train(str(tmp_path / "checkpoint-2"), strict=False)
+    assert f"the batch size was 4 and is {size}" in caplog.text
     rows = first.model.rows[:8] + second.model.rows
     assert sorted(rows[:48]) == sorted(rows[48:]) == list(range(48))
     assert second.state.global_step == second.state.max_steps == 2 + 88 // size

@@ -48,7 +48,7 @@ def test_differences_are_told_by_source(by, tokens):
     later = {"code": tokens("code"), **first, "web": tokens("web-2", "web-3", "web-4")}
     second = loader_of(mix(later, {"code": 0.3, "web": 0.4, "books": 0.3}, by), 20, 4)
     expected = {
-        "source 'code' is new",
+        "source 'code' is added",
         "source 'web' has lost 1 file (web-1.bin) and gained 2 files (web-3.bin, web-4.bin)",
         "the weights were {'web': 0.8, 'books': 0.2} and are "
         "{'code': 0.3, 'web': 0.4, 'books': 0.3}",

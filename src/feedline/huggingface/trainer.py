@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer import TRAINER_STATE_NAME, logger
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from feedline.huggingface import arguments, sft
@@ -136,7 +136,9 @@ class Trainer(transformers.Trainer):
     def _restore(self, loader: Loader, checkpoint: Path) -> int:
         """Moves the loader to its saved place, and returns the updates that were done by then."""
         state = json.loads((checkpoint / _STATE_FILE).read_text())
-        loader.load_state_dict(state, strict=self._strict)
+        changes = loader.load_state_dict(state, strict=self._strict)
+        if changes and self.is_world_process_zero():
+            logger.warning("The loader changes course: %s.", "; ".join(changes))
         if loader.step == core_of(loader).length(loader.epoch):
             loader.set_epoch(loader.epoch + 1)
         return int(json.loads((checkpoint / TRAINER_STATE_NAME).read_text())["global_step"])

@@ -74,7 +74,7 @@ def differences(
         saved, ours = condensed(saved), condensed(ours)
     before, after = _by_source(saved), _by_source(ours)
     readers = {name: node for name, node in named_nodes(dataset) if not node.inputs}
-    found = [f"{source_called(name)} is new" for name in after if name not in before]
+    found = [f"{source_called(name)} is added" for name in after if name not in before]
     found += [f"{source_called(name)} is left out" for name in before if name not in after]
     for name, steps in after.items():
         if name not in before:
