@@ -132,7 +132,10 @@ class LanguageMethods(DatasetBase):
         They come as a list, or as a dict if the datasets have names.
 
         It is for a mixture with `by` or a schedule. The counts include what later steps have read
-        ahead. `epochs` has a fraction where the length of a pass is known, as after `count()`, and
+        ahead, such as the documents that wait for a `best_fit` pack. Those are read again after a
+        change of course, so they count again in `elements` and `tokens`.
+
+        `epochs` has a fraction where the length of a pass is known, as after `count()`, and
         otherwise counts the passes completed. After a change of files, it tells how far the passes
         over the present files have got, while the other counts include the files that were dropped.
 

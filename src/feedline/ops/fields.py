@@ -261,7 +261,10 @@ class _Fields(_Names):
 
     def __init__(self, run: Run, block: Block, narrowing: Narrowing) -> None:
         if not isinstance(block.data, dict | tuple):
-            raise TypeError("fields can be chosen from dicts and tuples, not from a single array")
+            raise TypeError(
+                "fields can be chosen from dicts and tuples, not from a single array; leave this "
+                "step out, or name the array first with .map(lambda value: {'name': value})"
+            )
         self._run, self._block, self._narrowing = run, block, narrowing
         self._fields = block.data if isinstance(block.data, dict) else dict(enumerate(block.data))
         super().__init__(self._fields)

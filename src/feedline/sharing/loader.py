@@ -302,7 +302,10 @@ class LoaderCore:
     def _no_steps(self, epoch: int) -> ValueError:
         remedy = "check that the dataset has rows, and that its batching does not drop them all"
         if self.resolved_remainder == "drop":
-            remedy = "use a smaller batch, or pass remainder='keep' and no drop_remainder=True"
+            remedy = (
+                "check that its filters leave any; then use a smaller batch, or pass "
+                "remainder='keep' and no drop_remainder=True"
+            )
         return ValueError(f"epoch {epoch} has no batches, as its rows do not fill one; {remedy}")
 
     def rewind(self) -> None:
