@@ -110,14 +110,15 @@ class LoaderInput(DatasetInput):
 
     def _has_rows(self, batch: Nest) -> bool:
         """`ignore_errors` can empty a batch. One of several ranks cannot pass over a step."""
+        if batch is not None and length_hint(leaves(batch)[0], 1):
+            return True
         rank, world_size = self._core.ranks
-        is_empty = batch is None or not length_hint(leaves(batch)[0], 1)
-        if is_empty and world_size > 1:
+        if world_size > 1:
             raise ValueError(
                 f"every row of rank {rank}'s batch has failed, so it cannot take the step with the "
                 "others; mend those rows, or use larger batches"
             )
-        return not is_empty
+        return False
 
     def state(self) -> dict[str, Any]:
         return self._loader.state_dict()
