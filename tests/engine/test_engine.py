@@ -355,7 +355,8 @@ def test_positions_count_in_the_first_element_wherever_a_pass_starts(save):
 
 def test_repeat_refuses_a_generator_that_is_used_up_but_not_a_pass_that_is_empty():
     numbers = iter([1, 2])
-    with pytest.raises(ValueError, match="iterator inside the function"):
+    # A restore, as under the hostile settings, leaves a pass unfinished and gets the second.
+    with pytest.raises(ValueError, match=r"gave rows before|lacks the rows before"):
         list(fl.from_generator(lambda: numbers).repeat().take(5))
     lucky = fl.from_generator(lambda: range(10)).shuffle(10).take(1).filter(lambda n: n < 8)
     assert len(elements(lucky.repeat().take(40))) == 40
