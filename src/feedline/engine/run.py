@@ -110,7 +110,7 @@ class Run:
     inline: bool = False  # whether `map` works on the calling thread, whose cache is warm
     local_streams: range = range(1)  # those that this process reads
     lineage: Lineage | None = None  # if set, nodes that merge rows note which ones they merged
-    on_inner_plan: InnerPlanHook | None = None
+    inner_plan_hooks: tuple[InnerPlanHook, ...] = ()  # called in order
 
     @classmethod
     def start(

@@ -19,7 +19,7 @@ from feedline.state.upgrade import has_flat_map
 
 class Recording(NamedTuple):
     add: Callable[[Block], None]
-    on_inner_plan: InnerPlanHook | None = None
+    inner_plan_hooks: tuple[InnerPlanHook, ...]
 
 
 class CacheStore(Protocol):
@@ -44,7 +44,7 @@ class MemoryStore:
     def recording(self, run: Run) -> Iterator[Recording]:
         blocks: list[Block] = []
         compactor = Compactor()
-        yield Recording(lambda b: blocks.append(compactor.admit(b.copy())), run.on_inner_plan)
+        yield Recording(lambda b: blocks.append(compactor.admit(b.copy())), run.inner_plan_hooks)
         lengths = list(map(len, blocks))
         bounds, size = offsets_of(lengths), sum(map(value_bytes, blocks))
 
@@ -98,8 +98,8 @@ class Cache(Unary):
         if position or not self._fits(run):
             yield from first.open(self.input, cursor)
             return
-        with self.store.recording(run) as (add, on_inner_plan):
-            blocks = replace(first, on_inner_plan=on_inner_plan).open(self.input)
+        with self.store.recording(run) as (add, hooks):
+            blocks = replace(first, inner_plan_hooks=hooks).open(self.input)
             for block in run.guard(with_progress("Caching", rows_in(self.input), blocks)):
                 add(block)
                 yield block

@@ -82,13 +82,11 @@ class FileStore:
         table = [np.zeros((0, 2), np.int64)]  # the rows and the bytes of each record
         listings: dict[str, str | None] = {}
 
-        def on_inner_plan(step: Node, plan: Node) -> None:
+        def note_files(step: Node, plan: Node) -> None:
             """The files that `flat_map` opens are in no plan, so they are noted as they come."""
             for node in plan.walk():
                 for entry in node.local_paths():
                     listings[entry] = listings.get(entry) or _listing_digest(entry)
-            if run.on_inner_plan:
-                run.on_inner_plan(step, plan)
 
         def add(block: Block) -> None:
             nonlocal size
@@ -106,7 +104,7 @@ class FileStore:
 
         remove_dead_drafts(self._store, self._location)
         with replacing(self._store, self._location) as output:
-            yield Recording(add, on_inner_plan)
+            yield Recording(add, (note_files, *run.inner_plan_hooks))
             manifest = header | {
                 "sources": run.origins.sources(),
                 "ends": ends,

@@ -147,8 +147,8 @@ class GroupByWindow(Unary):
             raise TypeError(
                 f"reduce_func must return a dataset, such as window.batch(n), not {excerpt(result)}"
             )
-        if run.on_inner_plan:
-            run.on_inner_plan(self, plan)
+        for hook in run.inner_plan_hooks:
+            hook(self, plan)
         salt = derive("window", run.salt, number, run.stream)
         return run.for_inner_plan(plan, rows, self.counter, number, salt).execute(plan)
 

@@ -131,8 +131,8 @@ class _Datasets:
         except Exception as error:
             self._note(error, element)
             raise
-        if self._run.on_inner_plan:
-            self._run.on_inner_plan(self._node, plan)
+        for hook in self._run.inner_plan_hooks:
+            hook(self._node, plan)
         return plan
 
     def _salt(self, element: Block, number: int) -> int:

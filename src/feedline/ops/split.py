@@ -265,10 +265,8 @@ def _with_key_checks(run: Run, plan: Node) -> Run:
             if _windows_vary(step) and _lasting_groups(inner, by_origin=False):
                 raise _regrouped(step.kind)
             makers.update(_last_makers(inner))
-        if run.on_inner_plan:
-            run.on_inner_plan(step, inner)
 
-    return replace(run, on_inner_plan=check_inner)
+    return replace(run, inner_plan_hooks=(check_inner, *run.inner_plan_hooks))
 
 
 def _last_makers(plan: Node) -> list[Node]:
@@ -292,8 +290,6 @@ def _with_origin_checks(run: Run, plan: Node) -> Run:
 
     def check_inner(step: Node, inner: Node) -> None:
         _check_inner_plan(step, inner, unbatches.get(step, 0))
-        if run.on_inner_plan:
-            run.on_inner_plan(step, inner)
 
     def check_sizes(block: Block) -> Block:
         if not keeps_batch_sizes(block):
@@ -304,7 +300,7 @@ def _with_origin_checks(run: Run, plan: Node) -> Run:
         blocks = run.observer(node, blocks) if run.observer else blocks
         return map(check_sizes, run.owning(blocks)) if node in shuffled_batches else blocks
 
-    return replace(run, on_inner_plan=check_inner, observer=observe)
+    return replace(run, inner_plan_hooks=(check_inner, *run.inner_plan_hooks), observer=observe)
 
 
 def _check_inner_plan(step: Node, inner: Node, unbatches: int) -> None:

@@ -218,7 +218,7 @@ class StoredCounts(Counts):
             self.plan,
             quiet=True,
             **self.draws._asdict(),
-            on_inner_plan=lambda _, plan: inner.add(plan.has("needs_keys")),
+            inner_plan_hooks=(lambda _, plan: inner.add(plan.has("needs_keys")),),
         ) as run:
             keyed = replace(run, keyed=True)  # `flat_map` needs keys.
             for block, places, rows in _placed(keyed, self.source, partitions, first, last):
